@@ -1,0 +1,43 @@
+"""Work to do when the process ends, and how it ended.
+
+This uses multiprocessing's finalizers rather than atexit. They also run in its workers, never run
+in a forked copy of the process, and can come after the non-daemon workers have been joined.
+"""
+
+import sys
+import traceback
+from collections.abc import Callable
+from multiprocessing.util import Finalize
+from typing import NamedTuple
+
+
+class Ending(NamedTuple):
+    state: str  # finished, failed or interrupted
+    error: str | None = None
+
+
+def ending_for(error: BaseException | None) -> Ending:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return Ending("finished")
+    if isinstance(error, KeyboardInterrupt):
+        return Ending("interrupted")
+    return Ending("failed", "".join(traceback.format_exception_only(error)).strip()[:1000])
+
+
+def before_runs_close(work: Callable[[], object]) -> Finalize:
+    return Finalize(None, work, exitpriority=-10)
+
+
+def close_at_exit(close: Callable[[Ending], object]) -> Finalize:
+    earlier = _last_uncaught()
+
+    def with_ending() -> None:
+        error = sys.exc_info()[1] or _last_uncaught()
+        # At a prompt or in a notebook, an uncaught exception didn't end the process.
+        close(ending_for(None if error is earlier or hasattr(sys, "ps1") else error))
+
+    return Finalize(None, with_ending, exitpriority=-20)
+
+
+def _last_uncaught() -> BaseException | None:
+    return getattr(sys, "last_value", None)
