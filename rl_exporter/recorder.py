@@ -1,0 +1,245 @@
+"""The calls that training loops make. They write to the spool, and do nothing else.
+
+`step`, `episode` and `log` handle plain numbers without calling another Python function, which
+would cost as much as all their work. Anything else goes through a checked path first.
+"""
+
+from collections.abc import Callable, Mapping
+from math import inf, nan
+from pathlib import Path
+from time import monotonic
+from typing import Any, SupportsFloat, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import arguments, deferred
+from .arguments import PLAIN_INTEGERS, PLAIN_NUMBERS
+from .spool import rows
+from .spool.board import EPISODES, FRESH_UNTIL, STEPS, UPDATES
+from .spool.phases import Phase
+from .spool.rows import ROW_BYTES
+from .spool.writer import pool_for
+
+MAX_STEPS_AT_ONCE = 10**12
+MAX_EPISODES_AT_ONCE = 5_000_000
+_MAX_CACHED_PHASES = 1000
+_ONE = 1
+_MAX_LENGTH = 2**30 - 1  # `n >> 30` is one test for both a negative and a huge number
+_pack_episode = rows.record_struct(3).pack_into
+
+
+class Recorder:
+    def __init__(self, spool_path: Path) -> None:
+        self._pool = pool_for(spool_path)
+        self._board = self._pool.board
+        self._local = self._pool.local
+        self._phases: dict[str, Phase] = {}
+
+    def step(self, n: SupportsIndex = _ONE) -> None:
+        """Count `n` environment steps."""
+        if n is not _ONE and (type(n) is not int or n >> 30):
+            return self._check_count(self.step, n)
+        try:
+            writer = self._local.writer
+        except AttributeError:
+            writer = self._pool.writer()
+        writer.cells[STEPS] = writer.steps = writer.steps + n
+
+    def update(self, n: SupportsIndex = _ONE) -> None:
+        """Count `n` gradient updates."""
+        if n is not _ONE and (type(n) is not int or n >> 30):
+            return self._check_count(self.update, n)
+        try:
+            writer = self._local.writer
+        except AttributeError:
+            writer = self._pool.writer()
+        writer.cells[UPDATES] = writer.updates = writer.updates + n
+
+    def _check_count(self, add: Callable[[int], None], n: Any) -> None:
+        if type(n) in PLAIN_INTEGERS and not (small := int(n)) >> 30:
+            return add(small)
+        if deferred.is_on_gpu(n):
+            deferred.check_number("n", n)
+            return deferred.when_copied([n], add)
+        times, rest = divmod(arguments.count("n", n, most=MAX_STEPS_AT_ONCE), 1 << 29)
+        for amount in [1 << 29] * times + [rest]:
+            add(amount)
+
+    @property
+    def steps(self) -> int:
+        """The global step: the run's total over all threads, processes and attempts."""
+        try:
+            writer = self._local.writer
+        except AttributeError:
+            return int(self._board.global_step())
+        if writer.cells[FRESH_UNTIL] != inf:  # unless it is the only writer, and is up to date
+            writer.refresh()
+        return int(writer.steps + writer.others)
+
+    def episode(
+        self,
+        reward: SupportsFloat,
+        length: SupportsIndex | None = None,
+        *,
+        group: str = "train",
+        duration: SupportsFloat | None = None,
+    ) -> None:
+        """Record one finished episode: its total reward, its steps, and its duration in seconds.
+
+        `group` is a skill, a task or "eval". This call counts no steps.
+        """
+        if (
+            type(reward) not in PLAIN_NUMBERS
+            or (length is not None and (type(length) is not int or length >> 30))
+            or (duration is not None and (type(duration) is not float or not 0.0 <= duration < inf))
+        ):
+            return self._check_episode(reward, length, group, duration)
+        steps = nan if length is None else length
+        seconds = nan if duration is None else duration
+        now = monotonic()
+        try:
+            writer = self._local.writer
+            cells = writer.cells
+            if now > cells[FRESH_UNTIL]:
+                writer.refresh()
+            tag, segment, at = writer.groups[group], writer.segment, writer.at
+        except (AttributeError, KeyError, TypeError):
+            return self._check_episode(reward, length, group, duration)
+        writer.at = after = at + ROW_BYTES
+        if after > writer.end:
+            writer.at = at
+            return self._check_episode(reward, length, group, duration)
+        try:
+            step = writer.steps + writer.others
+            _pack_episode(segment, at, tag, now, step, reward, steps, seconds)
+        except Exception:
+            writer.at = at
+            arguments.number("reward", reward)
+            raise
+        writer.published[0] = writer.at
+        cells[EPISODES] = writer.episodes = writer.episodes + 1.0
+
+    def _check_episode(self, reward: Any, length: Any, group: str, duration: Any) -> None:
+        group = arguments.text("group", group)
+        given = (reward, length, duration)
+        if any(map(deferred.is_on_gpu, given)):
+            for argument, value in zip(("reward", "length", "duration"), given, strict=True):
+                if value is not None:
+                    deferred.check_number(argument, value)
+            return deferred.when_copied(given, lambda r, n, d: self._check_episode(r, n, group, d))
+        reward = arguments.number("reward", reward)
+        length = None if length is None else arguments.count("length", length, most=_MAX_LENGTH)
+        duration = None if duration is None else arguments.seconds("duration", duration)
+        writer = self._pool.writer()
+        writer.global_step()
+        if writer.group_tag(group, 1) is not None:
+            self.episode(reward, length, group=group, duration=duration)
+
+    def episodes(
+        self, rewards: ArrayLike, lengths: ArrayLike | None = None, *, group: str = "train"
+    ) -> None:
+        """Record many finished episodes, from sequences, arrays or tensors of equal length."""
+        group = arguments.text("group", group)
+        if deferred.is_on_gpu(rewards) or deferred.is_on_gpu(lengths):
+            _check_shapes(np.shape(rewards), None if lengths is None else np.shape(lengths))
+            given = (rewards, lengths)
+            return deferred.when_copied(given, lambda r, n: self.episodes(r, n, group=group))
+        rewards = arguments.numbers("rewards", rewards)
+        lengths = None if lengths is None else arguments.counts("lengths", lengths)
+        _check_shapes(rewards.shape, None if lengths is None else lengths.shape)
+        if len(rewards):
+            writer = self._pool.writer()
+            table = np.empty((len(rewards), rows.WIDTH))
+            table[:] = (0, monotonic(), writer.global_step(), 0, nan, nan)
+            table[:, rows.REWARD] = rewards
+            if lengths is not None:
+                table[:, rows.LENGTH] = lengths
+            writer.append_episodes(group, table)
+
+    def log(
+        self, values: Mapping[str, SupportsFloat] | None = None, /, **named: SupportsFloat
+    ) -> None:
+        """Record named numbers: `log(loss=0.1)`, or `log({"train/loss": 0.1})`."""
+        if values is not None:
+            if named or type(values) is not dict:
+                return self._check_log(values, named)
+            named = values
+        numbers = named.values()
+        for value in numbers:
+            if type(value) not in PLAIN_NUMBERS:
+                return self._check_log(named, {})
+        now = monotonic()
+        names = (*named,)
+        try:
+            writer = self._local.writer
+            cells = writer.cells
+            if now > cells[FRESH_UNTIL]:
+                writer.refresh()
+            tag, size, pack = writer.layouts[names]
+            segment, at = writer.segment, writer.at
+        except (AttributeError, KeyError):
+            return self._check_log(named, {})
+        writer.at = after = at + size
+        if after > writer.end:
+            writer.at = at
+            return self._check_log(named, {})
+        try:
+            pack(segment, at, tag, now, writer.steps + writer.others, *numbers)
+        except Exception:
+            writer.at = at
+            _plain_values(named)
+            raise
+        writer.published[0] = writer.at
+
+    def _check_log(self, values: Mapping[str, Any], named: dict[str, Any]) -> None:
+        if not isinstance(values, Mapping):
+            raise TypeError(f"values must map names to numbers, not {arguments.describe(values)}")
+        values = {**values, **named}
+        if not values:
+            return
+        writer = self._pool.writer()
+        step = writer.global_step()
+        names = (*values,)
+        if names not in writer.layouts:
+            names = tuple(arguments.text("a logged name", name) for name in names)
+        if any(map(deferred.is_on_gpu, values.values())):
+            return self._log_when_copied(dict(zip(names, values.values(), strict=True)), step)
+        plain = _plain_values(values)
+        if writer.layout(names) is not None:
+            self.log(dict(zip(names, plain, strict=True)))
+
+    def _log_when_copied(self, values: dict[str, Any], step: float) -> None:
+        for name, value in values.items():
+            deferred.check_number(name, value)
+        names, now = [*values], monotonic()
+
+        def record(*copies: Any) -> None:
+            for name, copy in zip(names, copies, strict=True):
+                row = [0, now, step, arguments.number(name, copy), 0, 0]
+                self._pool.writer().append_values(name, np.array([row]))
+
+        deferred.when_copied([*values.values()], record)
+
+    def phase(self, name: str) -> Phase:
+        """A context manager that times a part of the loop, and counts the threads in it."""
+        try:
+            return self._phases[name]
+        except (KeyError, TypeError):
+            phase = Phase(self._pool, arguments.text("name", name))
+        if len(self._phases) < _MAX_CACHED_PHASES:
+            self._phases[name] = phase
+        return phase
+
+
+def _plain_values(values: Mapping[str, Any]) -> list[float]:
+    return [arguments.number(name, value) for name, value in values.items()]
+
+
+def _check_shapes(rewards: tuple[int, ...], lengths: tuple[int, ...] | None) -> None:
+    if len(rewards) != 1:
+        raise TypeError(f"rewards must be a flat sequence, not of shape {tuple(rewards)}")
+    if lengths is not None and lengths != rewards:
+        raise ValueError(f"lengths has shape {tuple(lengths)}, but rewards {tuple(rewards)}")
+    if rewards[0] > MAX_EPISODES_AT_ONCE:
+        raise ValueError(f"rewards may have {MAX_EPISODES_AT_ONCE:,} entries, not {rewards[0]:,}")

@@ -1,0 +1,283 @@
+"""A recording thread's end of the spool, and the pool that hands one to each thread."""
+
+import functools
+import math
+import mmap
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..health import logger
+from . import board, rows
+from .board import Board
+from .store import Spool
+
+MAX_BACKLOG_BYTES = 512 * 2**20
+_FIRST_SEGMENT_BYTES = 256 * rows.ROW_BYTES
+_LARGEST_SEGMENT_BYTES = 8192 * rows.ROW_BYTES
+_RETRY_SECONDS = 0.1
+# With several writers, summing their steps for every record would make each pay for all.
+_OTHERS_FRESH_SECONDS = 0.001
+
+_NO_SEGMENT = mmap.mmap(-1, 1)
+
+Layout = tuple[float, int, Callable[..., None]]  # tag, size, pack_into
+
+
+class Writer:
+    """Appends rows to one slot's segments.
+
+    `Recorder` does the appending for single records itself, since a call here would double their
+    cost. The protocol: move `at` past the record, fill the rows, then publish `at`. A signal
+    handler that records in between then gets rows of its own.
+    """
+
+    __slots__ = (
+        "_pool",
+        "_retry_at",
+        "_slot",
+        "at",
+        "cells",
+        "end",
+        "episodes",
+        "steps",
+        "updates",
+        "groups",
+        "layouts",
+        "open_phases",
+        "others",
+        "published",
+        "segment",
+    )
+
+    published: "memoryview[int]"
+
+    def __init__(self, pool: "Pool", slot: int | None) -> None:
+        """With no slot, it counts into memory of its own and drops every record."""
+        self._pool = pool
+        self._slot = slot
+        self._retry_at = 0.0
+        self.cells = _scratch_cells() if slot is None else pool.board.slot(slot)
+        # Copies of the cells, which are cheaper to read.
+        self.steps, self.updates = self.cells[board.STEPS], self.cells[board.UPDATES]
+        self.episodes = self.cells[board.EPISODES]
+        self.segment = _NO_SEGMENT
+        self.at = self.end = 0
+        self.others = 0.0  # the global step, less this slot's steps
+        self.groups: dict[str, float] = {}
+        self.layouts: dict[tuple[str, ...], Layout] = {}
+        self.open_phases = [0] * board.SLOT_CELLS
+
+    def refresh(self) -> None:
+        """Catch up with the rest of the board."""
+        shared, cells = self._pool.board, self.cells
+        cells[board.FRESH_UNTIL] = math.inf  # first, so that an alert from now on is not lost
+        self.others = shared.global_step() - self.steps
+        if shared.slot_count() > 1:
+            cells[board.FRESH_UNTIL] = time.monotonic() + _OTHERS_FRESH_SECONDS
+        if shared.header[board.ENDING]:
+            self.end = 0
+
+    def global_step(self) -> float:
+        if time.monotonic() > self.cells[board.FRESH_UNTIL]:
+            self.refresh()
+        return self.steps + self.others
+
+    def group_tag(self, group: str, episodes: int) -> float | None:
+        """Make room for some episodes and give their tag, or count them as dropped."""
+        size = episodes * rows.ROW_BYTES
+        if group not in self.groups or self.at + size > self.end:
+            with _Aside(self._pool):
+                if (tag := self._define(rows.EPISODE, [group], size, episodes)) is None:
+                    return None
+                self.groups[group] = tag
+        return self.groups.get(group, 0.0)
+
+    def layout(self, names: tuple[str, ...], records: int = 1) -> Layout | None:
+        """Make room for records of values and give their layout, or count them as dropped."""
+        if (layout := self.layouts.get(names)) and self.at + records * layout[1] <= self.end:
+            return layout
+        record = rows.record_struct(len(names))
+        with _Aside(self._pool):
+            tag = self._define(rows.VALUES, names, records * record.size, records * len(names))
+            if tag is None:
+                return None
+            self.layouts[names] = layout = (tag, record.size, record.pack_into)
+        return layout
+
+    def append_episodes(self, group: str, table: rows.Rows) -> None:
+        """Append whole rows. Their tags are filled in here."""
+        with _Aside(self._pool):
+            if (tag := self.group_tag(group, len(table))) is not None:
+                self._append(tag, table)
+                self.cells[board.EPISODES] = self.episodes = self.episodes + len(table)
+
+    def append_values(self, name: str, table: rows.Rows) -> None:
+        """Append whole rows that hold one value each."""
+        with _Aside(self._pool):
+            if (layout := self.layout((name,), len(table))) is not None:
+                self._append(layout[0], table)
+
+    def append_event(self, event: dict[str, Any]) -> None:
+        table = np.array([[0, time.monotonic(), self.global_step(), 0, 0, 0]])
+        with _Aside(self._pool):
+            if (tag := self._define(rows.EVENT, event, rows.ROW_BYTES, 1)) is not None:
+                self._append(tag, table)
+
+    def _append(self, tag: float, table: rows.Rows) -> None:
+        table[:, rows.TAG] = tag
+        self._write(table.data.cast("B"))
+
+    def _write(self, data: "bytes | memoryview") -> int:
+        at = self.at
+        self.segment[at : at + len(data)] = data
+        self.at = self.published[0] = at + len(data)
+        return at
+
+    def _define(self, kind: int, content: object, size: int, records: int) -> float | None:
+        definition = rows.encode_definition(kind, content)
+        needed = len(definition) + size
+        if self.at + needed > self.end and not self._open_segment(needed):
+            self.cells[board.DROPPED] += records
+            return None
+        return float(self._write(definition) // rows.ROW_BYTES)
+
+    def _open_segment(self, needed: int) -> bool:
+        pool, cells = self._pool, self.cells
+        if self._slot is None or pool.spool is None or time.monotonic() < self._retry_at:
+            return False
+        size = min(max(2 * self.end, _FIRST_SEGMENT_BYTES), _LARGEST_SEGMENT_BYTES)
+        size = max(size, needed + rows.ROW_BYTES)
+        try:
+            if pool.board.ending():
+                raise OSError("the run is closed")
+            if pool.spool.backlog_bytes() + size > MAX_BACKLOG_BYTES:
+                raise OSError(f"{MAX_BACKLOG_BYTES >> 20} MiB are waiting to be written")
+            segment = pool.spool.create_segment(self._slot, int(cells[board.SEGMENTS_OPENED]), size)
+        except OSError as error:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            self.end = 0  # give up the current segment too, so that it can be freed
+            cells[board.SEGMENTS_SEALED] = cells[board.SEGMENTS_OPENED]
+            pool.warn_once(f"episodes and values are being dropped: {error}")
+            return False
+        published = memoryview(segment)[:8].cast("q")
+        self.segment, self.published, self.at, self.end = segment, published, rows.ROW_BYTES, size
+        self.groups, self.layouts = {}, {}
+        cells[board.BYTES_ALLOCATED] += size
+        cells[board.SEGMENTS_OPENED] += 1
+        return True
+
+
+def _scratch_cells() -> "memoryview[float]":
+    return memoryview(bytearray(8 * board.SLOT_CELLS)).cast("d")
+
+
+class _Aside:
+    """Takes the thread's writer out of reach while it is being changed.
+
+    A signal handler or finalizer that records meanwhile gets another, which goes back afterwards.
+    """
+
+    __slots__ = ("_attributes", "_saved")
+
+    def __init__(self, pool: "Pool") -> None:
+        self._attributes = pool.local.__dict__
+
+    def __enter__(self) -> None:
+        self._saved = self._attributes.copy()
+        self._attributes.clear()
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._attributes.update(self._saved)
+
+
+class _Lease:
+    """Lives in a thread's locals, and hands the thread's writer back when the thread ends."""
+
+    def __init__(self, give_back: Callable[[], None]) -> None:
+        self._give_back = give_back
+
+    def __del__(self) -> None:
+        self._give_back()
+
+
+class Pool:
+    """This process's writers for one spool. Get it from `pool_for`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.local = threading.local()  # the thread's `writer`
+        self._idle: list[Writer] = []
+        self._warned: set[str] = set()
+        self.spool: Spool | None = None
+        try:
+            self.spool = Spool(path)
+            self.board = self.spool.board
+        except FileNotFoundError:
+            self.board = Board(mmap.mmap(-1, board.SIZE))
+            self.board.end("finished")
+
+    def writer(self) -> Writer:
+        """The calling thread's writer."""
+        writer: Writer | None = getattr(self.local, "writer", None)
+        if writer is None:
+            try:
+                writer = self._idle.pop()
+            except IndexError:
+                writer = Writer(self, self._claim_slot())
+            self.local.lease = _Lease(functools.partial(self._idle.append, writer))
+            self.local.writer = writer
+        return writer
+
+    def _claim_slot(self) -> int | None:
+        if self.spool is None:
+            self.warn_once("records are being dropped: the run is closed, or is on another host")
+        elif (slot := self.spool.claim_slot()) is not None:
+            return slot
+        else:
+            self.board.header[board.WRITERS_REFUSED] += 1
+            self.warn_once(f"a thread's records are dropped: {board.MAX_WRITERS} others record")
+        return None
+
+    def warn_once(self, message: str) -> None:
+        topic = message.partition(":")[0]
+        if topic not in self._warned:
+            self._warned.add(topic)
+            logger.warning("rl-exporter: %s", message)
+
+    def forget_writers(self) -> None:
+        """After a fork: the writers are the parent's."""
+        self._idle = []
+        self.local.__dict__.clear()
+
+
+_pools: dict[Path, Pool] = {}
+
+
+def pool_for(path: Path) -> Pool:
+    """Pools outlive the handles, which a process pool unpickles anew for every task."""
+    if path not in _pools:
+        forget_closed_pools()
+        return _pools.setdefault(path, Pool(path))
+    return _pools[path]
+
+
+def forget_closed_pools() -> None:
+    for path, pool in list(_pools.items()):
+        if pool.board.ending():
+            _pools.pop(path, None)
+
+
+def _forget_after_fork() -> None:
+    for pool in _pools.values():
+        pool.forget_writers()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,0 +1,1 @@
+"""Training figures, folded from the spool: episodes, logged values and rates."""

@@ -1,0 +1,168 @@
+"""The exporting process's view of training: it folds the spool, and answers from any thread."""
+
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from .. import catalog
+from ..catalog import Metric, Point
+from ..health import Health
+from ..settings import Settings
+from ..spool import board
+from ..spool.batch import Event
+from ..spool.phases import read_phases
+from ..spool.reader import Reader
+from ..spool.store import Spool
+from ..summary import Summary
+from .figures import MAX_GROUPS, MAX_NAMES, Figures
+from .rates import FORECAST_SECONDS, RECENT_SECONDS, Rates, Sample
+
+_LIMITS = {"groups": MAX_GROUPS, "names": MAX_NAMES}
+_CHECKPOINT_GAUGES = {
+    "time": catalog.CHECKPOINT_TIME,
+    "duration": catalog.CHECKPOINT_DURATION,
+    "size": catalog.CHECKPOINT_SIZE,
+    "interval": catalog.CHECKPOINT_INTERVAL,
+}
+
+
+class Totals:
+    def __init__(self, spool: Spool, settings: Settings, health: Health) -> None:
+        self.reader = Reader(spool)
+        self._board = spool.board
+        self._health = health
+        self._lock = threading.RLock()  # a signal handler may ask for a summary during one
+        self._figures = Figures(settings.window, settings.reward_buckets)
+        self._seen = self._sample()
+        self._rates = Rates(self._seen)
+        self._last_progress: float | None = None
+        self._phase_seconds: dict[str, float] = {}
+        self._checkpoints: dict[Metric, float] = {}
+
+    def tick(self) -> None:
+        """Called once a second."""
+        with self._lock:
+            scraped = time.monotonic() - self._seen.time < 0.95
+            self._rates.add(self._sample() if scraped else self._fold())
+
+    def points(self) -> list[Point]:
+        with self._lock:
+            now = self._fold()
+            return [*self._progress_points(now), *self._figures.points(), *self._other_points()]
+
+    def progress_points(self) -> list[Point]:
+        with self._lock:
+            return list(self._progress_points(self._sample()))
+
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint keeps."""
+        with self._lock:
+            self._fold()
+            return self._figures.state()
+
+    def summary(self, state: str, workers: int | None) -> Summary:
+        header = self._board.header
+        with self._lock:
+            now = self._fold()
+            rates = self._recent_rates(now) or (None, None)
+            groups = {name: group.summary() for name, group in self._figures.groups.items()}
+            values = self._figures.values
+            return Summary(
+                state=state,
+                steps=int(self._board.global_step()),
+                total_steps=int(header[board.TARGET_STEPS]) or None,
+                updates=int(now.updates),
+                episodes=int(self._board.global_episodes()),
+                steps_per_second=rates[0],
+                updates_per_second=rates[1],
+                seconds_left=self._seconds_left(now),
+                groups={n: g for n, g in groups.items() if g.episodes or g.reward_percentiles},
+                values={name: value.last for name, value in values.items()},
+                smoothed={n: s for n, v in values.items() if (s := v.smoothed()) is not None},
+                phase_seconds={name: seconds for name, seconds, _ in self._phases()},
+                workers=workers,
+                memory_used=int(header[board.MEMORY_USED]) or None,
+                memory_limit=int(header[board.MEMORY_LIMIT]) or None,
+            )
+
+    def _sample(self) -> Sample:
+        return Sample(time.monotonic(), self._board.steps(), self._board.total(board.UPDATES))
+
+    def _fold(self) -> Sample:
+        with self._health.guard("reading the spool"):
+            for batch in self.reader.drain():
+                for episodes, values, event in batch.spans():
+                    if len(episodes) or len(values):
+                        self._figures.add(batch.names, episodes, values)
+                        self._last_progress = time.time()
+                    if event:
+                        self._apply(event)
+        for what in self._figures.left_out:
+            self._health.warn_once(
+                what, f"/metrics shows the first {_LIMITS[what]} {what}; the CSV files keep all"
+            )
+        now = self._sample()
+        if now[1:] != self._seen[1:]:
+            self._last_progress = time.time()
+        self._seen = now
+        return now
+
+    def _apply(self, event: Event) -> None:
+        if event["kind"] == "restored":
+            self._figures.load_state(event["figures"])
+        elif event["kind"] == "checkpoint":
+            failures = self._checkpoints.get(catalog.CHECKPOINT_FAILURES, 0)
+            self._checkpoints[catalog.CHECKPOINT_FAILURES] = failures + ("error" in event)
+            for key, metric in _CHECKPOINT_GAUGES.items():
+                if event.get(key) is not None:
+                    self._checkpoints[metric] = event[key]
+        if "note" in event:
+            self._health.note(event["note"])
+
+    def _recent_rates(self, now: Sample) -> tuple[float, float] | None:
+        return self._rates.per_second(now, RECENT_SECONDS)
+
+    def _seconds_left(self, now: Sample) -> float | None:
+        header = self._board.header
+        rates = self._rates.per_second(now, FORECAST_SECONDS)
+        if not (header[board.TARGET_STEPS] and rates and rates[0]) or header[board.REMOTE_STEPS]:
+            return None  # with other hosts at work, this one's rate is not the run's
+        return max(header[board.TARGET_STEPS] - self._board.global_step(), 0) / rates[0]
+
+    def _phases(self) -> Iterator[tuple[str, float, int]]:
+        for name, (seconds, active) in read_phases(self._board).items():
+            # A phase that ends during the read is overcounted by microseconds, and counters
+            # must not fall.
+            self._phase_seconds[name] = seconds = max(seconds, self._phase_seconds.get(name, 0))
+            yield name, seconds, active
+
+    def _progress_points(self, now: Sample) -> Iterator[Point]:
+        yield Point(catalog.STEPS, now.steps)
+        yield Point(catalog.UPDATES, now.updates)
+        yield Point(catalog.GLOBAL_STEP, self._board.host_step())
+        if target := self._board.header[board.TARGET_STEPS]:
+            yield Point(catalog.TARGET_STEPS, target)
+        if rates := (0.0, 0.0) if self._board.ending() else self._recent_rates(now):
+            yield Point(catalog.STEP_RATE, rates[0])
+            yield Point(catalog.UPDATE_RATE, rates[1])
+        if now.steps:
+            yield Point(catalog.SAMPLED_STEP_RATE, self._rates.sampled.distribution())
+        if self._last_progress:
+            yield Point(catalog.LAST_PROGRESS, self._last_progress)
+
+    def _other_points(self) -> Iterator[Point]:
+        for name, seconds, active in self._phases():
+            yield Point(catalog.PHASE_SECONDS, seconds, (name,))
+            yield Point(catalog.PHASE_ACTIVE, active, (name,))
+        for metric, value in self._checkpoints.items():
+            yield Point(metric, value)
+        dropped = {
+            **self._figures.left_out,
+            "spool": self._board.total(board.DROPPED),
+            "writers": self._board.header[board.WRITERS_REFUSED],
+            "phases": self._board.header[board.PHASES_REFUSED],
+        }
+        for reason, count in dropped.items():
+            if count or reason == "spool":
+                yield Point(catalog.DROPPED, count, (reason,))
