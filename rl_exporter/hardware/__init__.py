@@ -1,0 +1,1 @@
+"""Probes of the machine, and the sampler that runs them off the scrape path."""
