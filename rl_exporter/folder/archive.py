@@ -1,0 +1,143 @@
+"""Moves records from the spool to episodes.csv and values.csv, each exactly once.
+
+A live run and the recovery of a killed one both use this.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..spool import board
+from ..spool.batch import Batch
+from ..spool.journal import Entry, Journal
+from ..spool.reader import Position, Reader
+from ..spool.rows import DURATION, LENGTH, REWARD, STEP, TAG, TIME, VALUE, Rows
+from ..spool.store import Spool
+from . import tables
+from .manifest import Manifest, Restore
+
+_TABLES = (tables.EPISODES, tables.VALUES)
+_ROWS_AT_ONCE = 1024  # the csv module keeps the GIL for a whole call
+
+
+class Archive:
+    def __init__(self, part: Path, spool: Spool, manifest: Manifest) -> None:
+        self.batches_written = 0
+        self._part = part
+        self._spool = spool
+        self._manifest = manifest
+        self._attempt = manifest.attempts[-1]
+        self._journal = Journal(spool.board)
+        self._entry = self._journal.read()
+        self._reader = Reader(spool, dict(self._entry.positions))
+        self._deleted: dict[int, int] = {}
+
+    def open(self) -> None:
+        """Begin an attempt."""
+        sizes = tuple(table.append(self._part, []) for table in _TABLES)
+        self._commit(sizes, self._attempt.host_episodes)
+
+    def is_behind_files(self) -> bool:
+        """After a power cut, the journal on disk may be older than the rows on disk."""
+        grown = (
+            table.size(self._part) > size
+            for table, size in zip(_TABLES, self._entry.sizes, strict=True)
+        )
+        return not self._journal.unfinished() and any(grown)
+
+    def flush(self, after_batch: Callable[[Batch], object] = lambda batch: None) -> None:
+        self._undo_unfinished()
+        try:
+            for batch in self._reader.drain():
+                self._write(batch)
+                after_batch(batch)
+        except BaseException:
+            self._reader.positions = dict(self._entry.positions)
+            raise
+
+    def delete_segments(self, other_reader: dict[int, Position]) -> None:
+        """Those that are in the files, and that the other reader is done with too."""
+        for slot, position in self._reader.positions.items():
+            done = min(position.segment, other_reader.get(slot, Position()).segment)
+            for number in range(self._deleted.get(slot, 0), done):
+                self._spool.delete_segment(slot, number)
+                self._deleted[slot] = number + 1
+
+    def end_attempt(self, state: str, ended: float) -> None:
+        """Write the totals to run.json. From then on the spool is not needed."""
+        shared, attempt = self._spool.board, self._attempt
+        attempt.state, attempt.ended, attempt.spool = state, ended, None
+        attempt.step, attempt.host_step = int(shared.global_step()), int(shared.host_step())
+        attempt.host_episodes = self._entry.episodes
+        try:
+            self._manifest.write(self._part)
+        except OSError:
+            attempt.spool = str(self._spool.path)
+            raise
+        self._reader.release()
+
+    def _undo_unfinished(self) -> None:
+        before = self._journal.unfinished() or ()
+        for table, *sizes in zip(_TABLES, before, self._entry.sizes, strict=False):
+            # Never below what was committed: a file on a mount that was away had a size of 0.
+            table.cut_to(self._part, max(sizes))
+
+    def _write(self, batch: Batch) -> None:
+        sizes = [table.size(self._part) for table in _TABLES]
+        self._journal.begin(tuple(sizes))
+        names = np.array([tables.as_text(name) for name in batch.names], object)
+        number = self._entry.episodes
+        for episodes, values, event in batch.spans():
+            for piece in _pieces(episodes):
+                rows = self._rows(
+                    piece,
+                    range(number + 1, number + 1 + len(piece)),
+                    names[piece[:, TAG].astype(int)].tolist(),
+                    piece[:, REWARD].tolist(),
+                    _blank_where_unknown(piece[:, LENGTH], int),
+                    _blank_where_unknown(piece[:, DURATION].round(6), float),
+                )
+                sizes[0] = tables.EPISODES.append(self._part, rows)
+                number += len(piece)
+            for piece in _pieces(values):
+                logged = names[piece[:, TAG].astype(int)].tolist()
+                rows = self._rows(piece, logged, piece[:, VALUE].tolist())
+                sizes[1] = tables.VALUES.append(self._part, rows)
+            if event and event["kind"] == "restored":
+                number = event["host_episodes"]
+                self._note_restore(Restore(event["time"], event["attempt"], event["step"]))
+        self._commit(tuple(sizes), number)
+        self.batches_written += 1
+
+    def _rows(self, piece: Rows, *columns: Sequence[object]) -> Iterator[tuple[object, ...]]:
+        times = piece[:, TIME] + self._spool.board.header[board.CLOCK_OFFSET]
+        # Many rows share a millisecond, and formatting a float is most of a row's cost.
+        distinct, index = np.unique(times.round(3), return_inverse=True)
+        stamps = np.array([f"{time:.3f}" for time in distinct.tolist()], object)[index].tolist()
+        attempts = itertools.repeat(str(self._attempt.number))
+        return zip(stamps, attempts, piece[:, STEP].astype(int).tolist(), *columns, strict=False)
+
+    def _note_restore(self, restore: Restore) -> None:
+        if restore not in self._attempt.restores:
+            self._attempt.restores.append(restore)
+        self._manifest.write(self._part)
+
+    def _commit(self, sizes: tuple[int, ...], episodes: int) -> None:
+        entry = Entry(sizes, episodes, dict(self._reader.positions))
+        self._journal.commit(entry)
+        self._entry = entry
+
+
+def _pieces(table: Rows) -> Iterator[Rows]:
+    return (table[at : at + _ROWS_AT_ONCE] for at in range(0, len(table), _ROWS_AT_ONCE))
+
+
+def _blank_where_unknown(column: NDArray[np.float64], kind: type) -> list[Any]:
+    known = ~np.isnan(column)
+    cells = np.full(len(column), "", object)
+    cells[known] = column[known].astype(kind)
+    return list(cells.tolist())

@@ -1,0 +1,118 @@
+"""Keeps a live attempt's folder up to date. After the start, only one thread calls this."""
+
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+
+from .. import provenance
+from ..catalog import Point
+from ..health import Health
+from ..settings import Settings
+from ..shutdown import Ending
+from ..spool import board, store
+from ..spool.batch import Batch
+from ..spool.store import Spool
+from . import manifest, recovery, tables
+from .archive import Archive
+from .manifest import Attempt, Manifest
+from .placement import Placement
+
+
+def new_manifest(settings: Settings, placement: Placement) -> Manifest:
+    """This attempt's settings, with the history of its part."""
+    part = placement.part
+    earlier = recovery.settle(part) if (part / manifest.FILE).exists() else None
+    return Manifest(
+        name=settings.name,
+        run_id=placement.folder.name,
+        created=earlier.created if earlier else time.time(),
+        labels=settings.labels,
+        config=settings.config,
+        git_revision=provenance.git_revision(),
+        device=None,
+        total_steps=settings.total_steps,
+        window=settings.window,
+        ram_threshold=settings.ram_threshold,
+        reward_buckets=list(settings.reward_buckets),
+        attempts=earlier.attempts if earlier else [],
+    )
+
+
+class Keeper:
+    def __init__(
+        self, settings: Settings, placement: Placement, spool: Spool, url: str, health: Health
+    ) -> None:
+        self._part = placement.part
+        self._spool = spool
+        self._health = health
+        self._part.mkdir(parents=True, exist_ok=True)
+        self.manifest = new_manifest(settings, placement)
+        self.attempt = Attempt(
+            number=placement.attempt,
+            started=time.time(),
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            url=url,
+            spool=str(spool.path),
+            git_revision=self.manifest.git_revision,
+            config=settings.config,
+            step=placement.step,
+            host_step=int(spool.board.host_step()),
+            host_episodes=int(spool.board.host_episodes()),
+        )
+        self.manifest.attempts.append(self.attempt)
+        self.archive = Archive(self._part, spool, self.manifest)
+        self.archive.open()
+        tables.SYSTEM.append(self._part, [])
+        self.manifest.write(self._part)
+
+    def update_manifest(self, device: str | None) -> None:
+        """For what is learnt after the start."""
+        target = int(self._spool.board.header[board.TARGET_STEPS]) or None
+        if (self.manifest.device, self.manifest.total_steps) != (device, target):
+            before = self.manifest.device, self.manifest.total_steps
+            self.manifest.device, self.manifest.total_steps = device, target
+            try:
+                self.manifest.write(self._part)
+            except OSError:
+                self.manifest.device, self.manifest.total_steps = before
+                raise
+
+    def write_sample(self, points: list[Point]) -> None:
+        when = (f"{time.time():.3f}", self.attempt.number, int(self._spool.board.global_step()))
+        tables.SYSTEM.append(self._part, (when + row for row in _sample_rows(points)))
+
+    def write_notes(self) -> None:
+        if notes := list(self._health.notes):
+            with (self._part / "log.txt").open("a", encoding="utf-8", errors="replace") as file:
+                file.writelines(
+                    f"{datetime.fromtimestamp(when):%Y-%m-%d %H:%M:%S} {message}\n"
+                    for when, message in notes
+                )
+            for _ in notes:
+                self._health.notes.popleft()
+
+    def finish(self, ending: Ending, after_batch: Callable[[Batch], object]) -> None:
+        """If this fails, the spool stays for a later recovery."""
+        try:
+            self.archive.flush(after_batch)
+            self.attempt.error = ending.error
+            self.archive.end_attempt(ending.state, time.time())
+            store.remove(self._spool.path)
+        finally:
+            self._spool.locks.release(store.EXPORTER_LOCK)
+
+
+def _sample_rows(points: list[Point]) -> Iterator[tuple[object, ...]]:
+    """One row for each GPU, or one row if there is none."""
+    readings = {
+        (metric, labels): int(value) if value % 1 == 0 else round(value, 4)
+        for metric, value, labels in points
+        if isinstance(value, int | float)
+    }
+    host = [readings.get((metric, ())) for metric in tables.HOST_COLUMNS.values()]
+    gpu_metrics = tables.GPU_COLUMNS.values()
+    for card in sorted({labels for m, labels in readings if m in gpu_metrics}) or [("", "")]:
+        yield (*host, *card, *(readings.get((metric, card)) for metric in gpu_metrics))

@@ -1,0 +1,154 @@
+"""Tells a live attempt from a dead one, and finishes what a dead one left unwritten."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..health import logger
+from ..locks import lock_file
+from ..spool import location, store
+from ..spool.store import Spool
+from . import manifest, tables
+from .archive import Archive
+from .manifest import Attempt, Manifest
+
+HEARTBEAT_SECONDS = 5.0  # how often a live attempt adds a row to system.csv
+SILENCE_SECONDS = 15.0  # after which an attempt whose spool is out of sight counts as dead
+_ORPHAN_SECONDS = 24 * 3600
+_LOCK_WAIT_SECONDS = 600
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """One thread of one process at a time, on filesystems that have locks."""
+    locks = lock_file(folder / ".lock")
+    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # some cluster filesystems are mounted without locks
+            while not locks.acquire(0):
+                if time.monotonic() > deadline:
+                    raise RuntimeError(f"another process keeps {folder / '.lock'} locked")
+                time.sleep(0.01)
+            stack.callback(locks.release, 0)
+        yield
+
+
+def is_alive(part: Path, attempt: Attempt, *, wait: bool = False) -> bool:
+    """Out of sight of its spool, this goes by heartbeats. With `wait`, it watches for the next."""
+    if attempt.state != "running":
+        return False
+    if spool := _spool_of(attempt):
+        return spool.is_alive()
+    beat = _last_heartbeat(part, attempt)
+    deadline = time.monotonic() + min(beat + SILENCE_SECONDS - time.time(), SILENCE_SECONDS)
+    while time.monotonic() < deadline:
+        if not wait or _last_heartbeat(part, attempt) != beat:
+            return True
+        time.sleep(0.2)
+    return False
+
+
+def catch_up(part: Path) -> Manifest:
+    """Read a part's manifest, after finishing a dead attempt whose spool is on this host."""
+    found = manifest.read(part)
+    spool = _spool_of(found.attempts[-1]) if found.attempts else None
+    if spool is None or spool.is_alive():
+        return found
+    with exclusive(part):
+        found = manifest.read(part)
+        if found.attempts[-1].spool == str(spool.path):
+            # Workers that outlive their parent keep recording until the run is resumed.
+            _finish_from_spool(part, found, spool, final=not spool.live_pids())
+    return found
+
+
+def settle(part: Path) -> Manifest:
+    """End a part's dead attempt for good, with or without its spool, so that another can follow."""
+    with exclusive(part):
+        found = manifest.read(part)
+        if found.attempts and found.attempts[-1].state == "running":
+            if spool := _spool_of(found.attempts[-1]):
+                _finish_from_spool(part, found, spool, final=True)
+            else:
+                _finish_from_files(part, found)
+    return found
+
+
+def read_last_rows(part: Path, attempt: Attempt) -> None:
+    """Bring the totals of an attempt that wrote none up to what its files show."""
+    last = {table: table.last_row(part) for table in tables.ALL}
+    rows = {
+        table: row for table, row in last.items() if row and int(row["attempt"]) == attempt.number
+    }
+    newest = max(rows.values(), key=lambda row: float(row["time"]), default=None)
+    if newest:
+        attempt.step = int(newest["step"])
+        beat = rows.get(tables.SYSTEM)
+        elsewhere = int(beat["step"]) - int(beat["host_step"]) if beat else 0
+        attempt.host_step = max(attempt.step - elsewhere, 0)
+    if tables.EPISODES in rows:
+        attempt.host_episodes = int(rows[tables.EPISODES]["episode"])
+    attempt.ended = float(newest["time"]) if newest else attempt.started
+
+
+def sweep() -> None:
+    """Finish the runs of this host's dead spools, and remove the spools that nobody will need."""
+    for path in location.root().glob("spool-*"):
+        needed = True
+        with contextlib.suppress(OSError, ValueError):
+            spool = Spool(path)
+            part = spool.folder()
+            if spool.is_alive():
+                continue
+            if (part / manifest.FILE).exists():
+                if any(attempt.spool == str(path) for attempt in catch_up(part).attempts):
+                    continue
+                needed = False
+            else:
+                # The folder may have been moved, or its disk may not be mounted yet.
+                needed = spool.backlog_bytes() > 0
+        with contextlib.suppress(OSError):
+            if not needed or time.time() - path.stat().st_mtime > _ORPHAN_SECONDS:
+                store.remove(path)
+
+
+def _spool_of(attempt: Attempt) -> Spool | None:
+    if attempt.spool and location.is_private(Path(attempt.spool)):
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return Spool(Path(attempt.spool))
+    return None
+
+
+def _last_heartbeat(part: Path, attempt: Attempt) -> float:
+    row = tables.SYSTEM.last_row(part)
+    return max(float(row["time"]) if row else 0, attempt.started)
+
+
+def _finish_from_spool(part: Path, found: Manifest, spool: Spool, final: bool) -> None:
+    attempt = found.attempts[-1]
+    archive = Archive(part, spool, found)
+    if archive.is_behind_files():
+        _finish_from_files(part, found)
+    else:
+        if final and not spool.board.ending():
+            spool.board.end("killed")
+        try:
+            archive.flush()
+        except (ValueError, IndexError) as error:
+            logger.warning("rl-exporter: the spool of %s is damaged: %s", part, error)
+        if not final:
+            return
+        tables.SYSTEM.cut_to(part, tables.SYSTEM.whole_size(part))
+        read_last_rows(part, attempt)
+        archive.end_attempt(spool.board.ending() or "killed", attempt.ended or attempt.started)
+    store.remove(spool.path)
+
+
+def _finish_from_files(part: Path, found: Manifest) -> None:
+    for table in tables.ALL:
+        table.cut_to(part, table.whole_size(part))
+    attempt = found.attempts[-1]
+    read_last_rows(part, attempt)
+    attempt.state, attempt.spool = "killed", None
+    found.write(part)

@@ -1,0 +1,117 @@
+"""The three CSV files: their columns, appending, and mending a torn end."""
+
+import contextlib
+import csv
+import io
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import catalog
+
+_TAIL_BYTES = 65536
+_ROW_START = re.compile(rb"\n(?=\d+\.\d+,\d+,\d+,)")
+_FORMULA = re.compile(r"\s*[=+\-@]|['\t\n]")
+
+
+class Table(NamedTuple):
+    file: str
+    columns: tuple[str, ...]
+
+    def size(self, part: Path) -> int:
+        try:
+            return (part / self.file).stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    def append(self, part: Path, rows: Iterable[Sequence[object]]) -> int:
+        """Write all the rows or none, and give the new size."""
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        # Opened each time, so that other hosts on NFS see the rows and a removed file comes back.
+        with (part / self.file).open("ab", buffering=0) as file:
+            if not (size := file.tell()):
+                writer.writerow(self.columns)
+            writer.writerows(rows)
+            data = memoryview(text.getvalue().encode())
+            written = 0
+            try:
+                while written < len(data):
+                    written += file.write(data[written:])
+            except OSError:
+                with contextlib.suppress(OSError):
+                    file.truncate(size)
+                raise
+        return size + written
+
+    def cut_to(self, part: Path, size: int) -> None:
+        if self.size(part) > size:
+            os.truncate(part / self.file, size)
+
+    def whole_size(self, part: Path) -> int:
+        """The size without a last row that is torn, or is still being written."""
+        return self._tail(part)[0]
+
+    def last_row(self, part: Path) -> dict[str, str] | None:
+        row = self._tail(part)[1].decode(errors="replace")
+        return next(csv.DictReader(io.StringIO(row), self.columns), None)
+
+    def _tail(self, part: Path) -> tuple[int, bytes]:
+        if not (size := self.size(part)):
+            return 0, b""
+        with (part / self.file).open("rb") as file:
+            offset = file.seek(max(size - _TAIL_BYTES, 0))
+            tail = file.read(size - offset)
+        # A name may hold a line end, so a row is whole only where its quotes are paired.
+        for start in reversed([match.end() for match in _ROW_START.finditer(tail)]):
+            if row := re.match(rb'(?:[^"\n]|"[^"]*")*\n', tail[start:]):
+                return offset + start + row.end(), row[0]
+        return offset + tail.rfind(b"\n") + 1, b""
+
+
+def as_text(name: str) -> str:
+    """An apostrophe keeps a spreadsheet from running a name. Dropping one gives the name back."""
+    return f"'{name}" if _FORMULA.match(name) else name
+
+
+def _by_column(*metrics: catalog.Metric) -> dict[str, catalog.Metric]:
+    return {metric.name.removeprefix("rl_"): metric for metric in metrics}
+
+
+# Headers never change within a format version.
+HOST_COLUMNS = {"host_step": catalog.GLOBAL_STEP} | _by_column(
+    catalog.STEPS,
+    catalog.UPDATES,
+    catalog.STEP_RATE,
+    catalog.UPDATE_RATE,
+    catalog.WORKERS,
+    catalog.CPU_UTILIZATION,
+    catalog.CPU_LIMIT,
+    catalog.TREE_CPU,
+    catalog.MEMORY_USED,
+    catalog.MEMORY_LIMIT,
+    catalog.TREE_MEMORY,
+    catalog.HOST_MEMORY_USED,
+    catalog.HOST_MEMORY_TOTAL,
+    catalog.SWAP_USED,
+    catalog.SWAP_TOTAL,
+    catalog.DISK_FREE,
+)
+GPU_COLUMNS = _by_column(
+    catalog.GPU_UTILIZATION,
+    catalog.GPU_BANDWIDTH,
+    catalog.GPU_MEMORY_USED,
+    catalog.GPU_MEMORY_TOTAL,
+    catalog.GPU_TEMPERATURE,
+    catalog.GPU_FAN,
+    catalog.GPU_POWER,
+    catalog.GPU_POWER_LIMIT,
+    catalog.GPU_ENERGY,
+)
+_WHEN = ("time", "attempt", "step")
+EPISODES = Table("episodes.csv", (*_WHEN, "episode", "group", "reward", "length", "duration"))
+VALUES = Table("values.csv", (*_WHEN, "name", "value"))
+SYSTEM = Table("system.csv", (*_WHEN, *HOST_COLUMNS, "gpu", "uuid", *GPU_COLUMNS))
+ALL = (EPISODES, VALUES, SYSTEM)

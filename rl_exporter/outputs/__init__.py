@@ -1,0 +1,1 @@
+"""Where a snapshot goes: /metrics, OTLP, TensorBoard and the console."""

@@ -1,0 +1,155 @@
+"""The run's HTTP endpoint: /metrics, and a page that links to it."""
+
+import errno
+import gzip
+import hmac
+import html
+import io
+import ipaddress
+import socket
+import ssl
+import time
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+
+from prometheus_client.exposition import gzip_accepted
+
+from ..catalog import Point
+from ..health import Health
+from ..settings import Settings
+from .address import reachable_address
+from .exposition import Exposition
+from .scrapers import Scrapers
+from .server import Server
+
+FIRST_PORT = 9464
+_PORTS_TRIED = 1000
+
+
+class Endpoint:
+    """Takes its port when made, so that a bad setting fails before anything is written."""
+
+    def __init__(self, settings: Settings, health: Health) -> None:
+        self.scrapers = Scrapers()
+        self._token = settings.token
+        self._health = health
+        tls = _tls_context(settings)
+        listener = _listen(settings.host, settings.port)
+        self._server = Server(listener, tls, health)
+        self.scheme = "https" if tls else "http"
+        self.address = reachable_address(settings.host, listener.getsockname()[1])
+        self.url = f"{self.scheme}://{self.address}/metrics"
+
+    def serve(self, snapshot: Callable[[], list[Point]], labels: Mapping[str, str]) -> None:
+        self._snapshot, self._labels = snapshot, labels
+        self._exposition = Exposition(labels, self._health)
+        self._server.start(self._respond)
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _respond(self, head: bytes, peer: str) -> tuple[bytes, bool, Callable[[], object]]:
+        began = time.monotonic()
+        request = _Request(head)
+        if request.parse_request():
+            request.answer(*self._route(request, peer))
+        # Prometheus and the agents that stand in for it send this header; curl doesn't.
+        scraped = (
+            request.served_metrics and "X-Prometheus-Scrape-Timeout-Seconds" in request.headers
+        )
+        return (
+            request.output.getvalue(),
+            not request.close_connection,
+            lambda: self.scrapers.note(peer, began) if scraped else None,
+        )
+
+    def _route(self, request: "_Request", peer: str) -> tuple[HTTPStatus, bytes, dict[str, str]]:
+        path = request.path.partition("?")[0]
+        if request.command not in ("GET", "HEAD"):
+            request.close_connection = True  # its body is unread
+            return HTTPStatus.METHOD_NOT_ALLOWED, b"", {"Allow": "GET, HEAD"}
+        if not self._is_authorised(request.headers.get("Authorization", "")):
+            return HTTPStatus.UNAUTHORIZED, b"", {"WWW-Authenticate": "Bearer"}
+        if path == "/":
+            return HTTPStatus.OK, self._page(), {"Content-Type": "text/html; charset=utf-8"}
+        if path != "/metrics":
+            return HTTPStatus.NOT_FOUND, b"Try /metrics\n", {"Content-Type": "text/plain"}
+        with self._health.guard("/metrics"):
+            accept = request.headers.get("Accept", "")
+            body, kind = self._exposition.render(self._snapshot(), accept)
+            headers = {"Content-Type": kind}
+            wanted = gzip_accepted(request.headers.get("Accept-Encoding", ""))
+            if wanted and not ipaddress.ip_address(peer).is_loopback:
+                body, headers["Content-Encoding"] = gzip.compress(body, 1), "gzip"
+            request.served_metrics = True
+            return HTTPStatus.OK, body, headers
+        return HTTPStatus.INTERNAL_SERVER_ERROR, b"", {}
+
+    def _is_authorised(self, header: str) -> bool:
+        scheme, _, token = header.partition(" ")
+        return self._token is None or (
+            scheme.lower() == "bearer" and hmac.compare_digest(token.encode(), self._token.encode())
+        )
+
+    def _page(self) -> bytes:
+        title = html.escape(self._labels["run"])
+        facts = "".join(
+            f"<li>{html.escape(name)}: {html.escape(value)}" for name, value in self._labels.items()
+        )
+        return (
+            f'<!doctype html><html lang="en"><title>{title}</title><h1>{title}</h1>'
+            f'<ul>{facts}</ul><p><a href="metrics">/metrics</a>'
+        ).encode()
+
+
+class _Request(BaseHTTPRequestHandler):
+    """The standard library's parsing and formatting, on bytes in memory instead of a socket."""
+
+    protocol_version = "HTTP/1.1"
+    server_version, sys_version = "rl-exporter", ""
+
+    def __init__(self, head: bytes) -> None:
+        self.served_metrics = False
+        self.rfile = io.BytesIO(head)
+        self.wfile = self.output = io.BytesIO()
+        self.raw_requestline = self.rfile.readline()
+
+    def answer(self, status: HTTPStatus, body: bytes, headers: dict[str, str]) -> None:
+        self.send_response_only(status)
+        for name, value in {**headers, "Content-Length": str(len(body))}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.output.write(body)
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for candidate in range(FIRST_PORT, FIRST_PORT + _PORTS_TRIED) if port is None else [port]:
+        try:
+            return socket.create_server((host, candidate), family=family)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                cause = f"can't listen on host {host!r}, port {candidate}: {error.strerror}"
+                raise OSError(error.errno, cause) from None
+    taken = f"the {_PORTS_TRIED} ports from {FIRST_PORT} are" if port is None else f"port {port} is"
+    raise OSError(errno.EADDRINUSE, f"{taken} already in use on {host}")
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_certificate is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        # With no password function, OpenSSL would stop to ask for one on the terminal.
+        context.load_cert_chain(settings.tls_certificate, settings.tls_key, password=lambda: "")
+    except OSError as error:
+        raise ValueError(
+            f"tls_certificate {settings.tls_certificate} and tls_key {settings.tls_key} must be a "
+            f"PEM certificate and its unencrypted key: {error}"
+        ) from None
+    return context

@@ -1,0 +1,114 @@
+"""Snapshots in Prometheus's formats, as prometheus-client writes them."""
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import prometheus_client
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.metrics_core import Metric as Family
+from prometheus_client.samples import Sample
+from prometheus_client.utils import floatToGoString
+
+from ..catalog import METRICS, REWARD, Distribution, Metric, Point
+from ..health import Health
+
+_OWN_NAMES = {metric.name.removesuffix("_total") for metric in METRICS}
+_MAX_TEMPLATES = 20_000  # more than one run's limits allow
+
+
+class _Collected(NamedTuple):
+    """Stands in for a registry."""
+
+    families: Iterable[Family]
+
+    def collect(self) -> Iterable[Family]:
+        return self.families
+
+
+class Template(NamedTuple):
+    header: str  # the metric's HELP and TYPE lines
+    lines: str  # the series' lines, each with %s for its value
+
+
+class Format:
+    """The library writes each series' lines once, and later scrapes fill in only the numbers.
+
+    Escaping the same labels again for every line was most of the exporter's CPU time.
+    """
+
+    def __init__(self, accept: str, labels: Mapping[str, str]) -> None:
+        self._encode: Callable[[Any], bytes] = choose_encoder(accept)[0]
+        self._labels = labels
+        self.template = functools.lru_cache(_MAX_TEMPLATES)(self._template)
+
+    def encode(self, families: Iterable[Family]) -> bytes:
+        return self._encode(_Collected(families))
+
+    def text(self, points: Iterable[Point]) -> str:
+        by_header: defaultdict[str, list[str]] = defaultdict(list)
+        for metric, value, labels in points:
+            numbers: tuple[object, ...]
+            if isinstance(value, Distribution):
+                header, lines = self.template(metric, labels, value.bounds)
+                numbers = tuple(itertools.accumulate(value.counts))
+                if _has_sum(metric):
+                    numbers += (numbers[-1], _spell(value.total))
+            else:
+                header, lines = self.template(metric, labels, ())
+                numbers = (_spell(value),)
+            by_header[header].append(lines % numbers)
+        return "".join(header + "".join(series) for header, series in by_header.items())
+
+    def _template(
+        self, metric: Metric, label_values: tuple[str, ...], bounds: tuple[float, ...]
+    ) -> Template:
+        labels = dict(zip(metric.labels, label_values, strict=True), **self._labels)
+        family = Family(metric.name.removesuffix("_total"), metric.help, metric.kind)
+        if metric.kind == "histogram":
+            family.samples = [
+                Sample(f"{metric.name}_bucket", {**labels, "le": _spell(bound)}, 0)
+                for bound in (*bounds, math.inf)
+            ]
+            if _has_sum(metric):
+                family.samples += [Sample(metric.name + s, labels, 0) for s in ("_count", "_sum")]
+        else:
+            family.samples = [Sample(metric.name, labels, 0)]
+        lines = self.encode([family]).decode().split("\n")
+        starts = (line.rpartition(" ")[0] for line in lines[2 : 2 + len(family.samples)])
+        return Template(
+            f"{lines[0]}\n{lines[1]}\n", "".join(f"{s.replace('%', '%%')} %s\n" for s in starts)
+        )
+
+
+def _has_sum(metric: Metric) -> bool:
+    # A sum that can fall is no counter, and OpenMetrics allows a count only beside a sum.
+    return metric is not REWARD
+
+
+def _spell(number: float) -> str:
+    return str(floatToGoString(number))
+
+
+class Exposition:
+    def __init__(self, labels: Mapping[str, str], health: Health) -> None:
+        self._labels = labels
+        self._health = health
+        self._formats: dict[str, Format] = {}
+        self._content_type = functools.lru_cache(16)(lambda accept: choose_encoder(accept)[1])
+
+    def render(self, points: list[Point], accept: str) -> tuple[bytes, str]:
+        """The body and content type of a scrape: ours, then the program's own metrics."""
+        content_type = self._content_type(accept)
+        if content_type not in self._formats:
+            self._formats = dict(list(self._formats.items())[-3:])
+            self._formats[content_type] = Format(accept, self._labels)
+        chosen = self._formats[content_type]
+        own = chosen.text(points).encode()
+        with self._health.guard("a collector in prometheus_client's default registry"):
+            theirs = prometheus_client.REGISTRY.collect()
+            return own + chosen.encode(f for f in theirs if f.name not in _OWN_NAMES), content_type
+        return own + chosen.encode([]), content_type

@@ -1,0 +1,78 @@
+"""The run folder as an output: one thread does all its I/O, so a slow disk holds up no other."""
+
+from collections.abc import Callable
+
+from ..folder import recovery
+from ..folder.keeper import Keeper
+from ..health import Health, Loop, every
+from ..shutdown import Ending
+from ..spool.batch import Batch
+from ..spool.store import Spool
+from ..view import View
+
+_SOURCE = "writing the run folder"
+_WRITE_SECONDS = recovery.HEARTBEAT_SECONDS / 2  # records are safe in the spool meanwhile
+_PATIENCE_SECONDS = 5.0  # at close, for a disk that makes no progress
+
+
+class FolderOutput:
+    def __init__(
+        self, keeper: Keeper, spool: Spool, view: View, health: Health, summary_every: float
+    ) -> None:
+        self._keeper = keeper
+        self._view = view
+        self._health = health
+        self._ending = Ending("finished")
+        chores = (
+            self._write_records,
+            self._update_manifest,
+            every(recovery.HEARTBEAT_SECONDS, self._write_sample, at_once=True),
+            every(summary_every, lambda: health.note(str(view.summary()))),
+            keeper.write_notes,
+            every(3600, spool.keep_from_cleaners),
+        )
+        self._loop = Loop(
+            _SOURCE, _WRITE_SECONDS, lambda: self._do(*chores), health, last=self._finish
+        )
+
+    def close(self, ending: Ending) -> None:
+        """Waits for as long as records are being written, except after Ctrl-C."""
+        self._ending = ending
+        self._loop.stop()
+        patient = ending.state != "interrupted"
+        while True:
+            written = self._keeper.archive.batches_written
+            if self._loop.join(_PATIENCE_SECONDS if patient else 1):
+                break
+            if not patient or written == self._keeper.archive.batches_written:
+                break
+        if self._keeper.attempt.spool:
+            self._health.warn(
+                "the run folder is not fully written. To finish it, resume the run on this host, "
+                "or pass its folder to `rl-exporter show`"
+            )
+
+    def _do(self, *chores: Callable[[], object]) -> None:
+        for chore in chores:
+            with self._health.guard(_SOURCE):
+                chore()
+
+    def _write_records(self) -> None:
+        self._keeper.archive.flush(self._after_batch)
+        self._free_spool()
+
+    def _after_batch(self, batch: Batch) -> None:
+        self._free_spool()
+
+    def _free_spool(self) -> None:
+        self._keeper.archive.delete_segments(self._view.totals.reader.positions)
+
+    def _update_manifest(self) -> None:
+        self._keeper.update_manifest(self._view.device())
+
+    def _write_sample(self) -> None:
+        self._keeper.write_sample(self._view.totals.progress_points() + self._view.machine.points())
+
+    def _finish(self) -> None:
+        self._do(self._update_manifest, self._write_sample, self._keeper.write_notes)
+        self._keeper.finish(self._ending, self._after_batch)
