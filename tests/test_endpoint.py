@@ -1,0 +1,199 @@
+import contextlib
+import signal
+import socket
+import threading
+import time
+import urllib.error
+import urllib.parse
+
+import prometheus_client
+import pytest
+from fake_nvml import FakeNvml
+from helpers import Scrape, eventually, get, only_folder, run_json, warnings
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+from services import promtool, targets_directory
+
+from rl_exporter.outputs import server
+
+AS_PROMETHEUS = {"X-Prometheus-Scrape-Timeout-Seconds": "10"}
+
+
+def address(url):
+    parts = urllib.parse.urlsplit(url)
+    return parts.hostname, parts.port
+
+
+@contextlib.contextmanager
+def registered(collector):
+    prometheus_client.REGISTRY.register(collector)
+    yield collector
+    prometheus_client.REGISTRY.unregister(collector)
+
+
+def test_both_formats_are_clean_and_carry_the_run_s_labels(start, monkeypatch):
+    FakeNvml(monkeypatch.setattr)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    run = start(labels={"seed": 'a"b'}, config={"lr": 1}, total_steps=10)
+    with run.phase("learn"):
+        run.step()
+        run.episode(-3, 2, duration=1.0)
+        run.log(loss=1)
+    scrape = Scrape(run)
+    assert promtool("check", "metrics", input=scrape.text) == ""
+    constant = {"run": "test", "run_id": run.directory.name, "seed": 'a"b'}.items()
+    ours = [sample for sample in scrape.samples if sample.name.startswith("rl_")]
+    assert all(constant <= sample.labels.items() for sample in ours)
+    text = get(run.url, Accept="application/openmetrics-text; version=1.0.0")
+    names = {s.name for family in text_string_to_metric_families(text) for s in family.samples}
+    assert names >= {sample.name for sample in ours}
+
+
+def test_the_program_s_own_metrics_are_served_too(run):
+    with registered(prometheus_client.Gauge("replay_size", "Size.", registry=None)) as gauge:
+        gauge.set(7)
+        assert Scrape(run)("replay_size") == 7
+
+
+def test_a_failing_collector_does_not_fail_the_scrape(run, caplog):
+    class Broken:
+        def describe(self):
+            return []
+
+        def collect(self):
+            raise RuntimeError("broken")
+
+    with registered(Broken()):
+        assert Scrape(run)("rl_steps_total") == Scrape(run)("rl_steps_total") == 0
+    assert len(warnings(caplog)) == 1
+
+
+def test_the_page_names_the_run_as_text(start):
+    run = start("<b>&", labels={"note": "<script>"})
+    page = get(run.url.removesuffix("metrics"))
+    assert "<h1>&lt;b&gt;&amp;</h1>" in page
+    assert "<script>" not in page
+    assert 'href="metrics"' in page
+    with pytest.raises(urllib.error.HTTPError, match="404"):
+        get(run.url + "x")
+
+
+@pytest.mark.parametrize(
+    "sent", [b"nonsense\r\n\r\n", b"\r\n\r\n", b"POST /metrics HTTP/1.1\r\n\r\n", b"x" * 70_000]
+)
+def test_a_bad_request_is_closed_quietly(run, caplog, sent):
+    with socket.create_connection(address(run.url), timeout=10) as client:
+        client.sendall(sent)
+        with contextlib.suppress(ConnectionResetError):
+            assert b"rl_steps" not in client.makefile("rb").read()
+    assert Scrape(run)("rl_steps_total") == 0
+    assert not caplog.records
+
+
+def test_it_listens_on_loopback_from_port_9464(start, monkeypatch):
+    monkeypatch.delenv("RL_EXPORTER_PORT")
+    host, port = address(start().url)
+    assert host == "127.0.0.1"
+    assert 9464 <= port < 10464
+
+
+def test_a_port_is_free_after_close_and_a_taken_one_is_an_error(run, start):
+    port = address(run.url)[1]
+    with pytest.raises(OSError, match=f"port {port} is already in use"):
+        start("other", port=port)
+    Scrape(run)
+    run.close()
+    assert not list(targets_directory().iterdir())
+    assert Scrape(start(port=port))("rl_steps_total") == 0
+
+
+def test_a_forked_child_does_not_keep_the_port(script, start):
+    process = script("""
+        url = start_exporter().url
+        if os.fork() == 0:
+            say(url)
+            time.sleep(60)
+        input(), die()
+    """)
+    port = address(process.line())[1]
+    process.tell()
+    process.wait()
+    assert Scrape(start(port=port))("rl_steps_total") == 0
+    assert len(list(targets_directory().iterdir())) == 1  # the killed run's file is gone
+
+
+def test_starting_a_name_again_replaces_the_run(start):
+    first, other, second = start("a"), start("b"), start("a")
+    assert run_json(first)["attempts"][0]["state"] == "finished"
+    second.step(2)
+    other.step(3)
+    assert (Scrape(second)("rl_steps_total"), Scrape(other)("rl_steps_total")) == (2, 3)
+
+
+@pytest.mark.parametrize("count", [20, 3 * server.MAX_CONNECTIONS])
+def test_silent_clients_block_nothing(run, count):
+    threads = threading.active_count()
+    with contextlib.ExitStack() as clients:
+        for _ in range(count):
+            clients.enter_context(socket.create_connection(address(run.url)))
+        assert Scrape(run)("rl_steps_total") == 0
+        assert threading.active_count() <= threads
+
+
+@pytest.mark.parametrize(
+    ("last_line", "code", "state"),
+    [
+        ("pass", 0, "finished"),
+        ("1 / 0", 1, "failed"),
+        ("with run: sys.exit(3)", 3, "failed"),
+        ("with run: sys.exit(0)", 0, "finished"),
+    ],
+)
+def test_exit_waits_for_one_last_scrape(script, last_line, code, state):
+    process = script(f"run = start_exporter(); say(run.url); input(); run.step(9)\n{last_line}")
+    url = process.line()
+    get(url, **AS_PROMETHEUS)
+    process.tell()
+    eventually(lambda: run_json(only_folder())["attempts"][0]["state"] == state)
+    final = Scrape(url)  # not a Prometheus, so the run goes on waiting
+    assert (final("rl_steps_total"), final("rl_run_state", state=state)) == (9, 1)
+    get(url, **AS_PROMETHEUS)
+    process.finish(code, timeout=8)  # far less than the wait for a scraper that never comes
+
+
+def test_the_wait_for_a_scraper_that_is_gone_is_bounded(run):
+    for _ in range(2):
+        get(run.url, **AS_PROMETHEUS)
+    closing = threading.Thread(target=run.close)
+    closing.start()
+    closing.join(10)
+    assert not closing.is_alive()
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_ctrl_c_and_unscraped_runs_leave_at_once(script, interrupted):
+    process = script("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        run = start_exporter(); say(run.url); input()
+    """)
+    get(process.line(), **(AS_PROMETHEUS if interrupted else {}))
+    if interrupted:
+        time.sleep(0.2)
+        process.send_signal(signal.SIGINT)
+    else:
+        process.tell()
+    process.wait(timeout=8)
+    state = run_json(only_folder())["attempts"][0]["state"]
+    assert state == ("interrupted" if interrupted else "finished")
+
+
+def test_a_run_started_inside_a_worker_ends_with_it(script):
+    script("""
+        import multiprocessing
+        def train():
+            start_exporter("test")
+            raise KeyError("oops")
+        if __name__ == "__main__":
+            multiprocessing.get_context("fork").Process(target=train).start()
+    """).finish()
+    attempt = run_json(only_folder())["attempts"][0]
+    assert (attempt["state"], attempt["error"]) == ("failed", "KeyError: 'oops'")
