@@ -147,6 +147,7 @@ RUN_INFO = _gauge(
     "exporter_version",
 )
 RUN_STATE = _gauge("run_state", "1 for the state: running, finished or failed.", "state")
+RUN_ATTEMPT = _gauge("run_attempt", "1 at first, and one more at each resume.")
 RUN_START = _gauge("run_start_timestamp_seconds", "When this attempt started.")
 ERRORS = _counter("exporter_errors", "Faults of a sensor, disk or output.", "source")
 DROPPED = _counter("exporter_dropped", "Records left out for being past a limit.", "reason")

@@ -10,6 +10,7 @@ from .folder.manifest import Attempt
 from .hardware.machine import Machine
 from .health import Health
 from .spool.board import Board
+from .spool.figures import Published
 from .summary import Summary
 from .training.totals import Totals
 
@@ -35,6 +36,9 @@ class View:
     def summary(self) -> Summary:
         return self.totals.summary(self._board.ending() or "running", self.machine.workers)
 
+    def figures(self) -> Published:
+        return Published(self.summary(), self.totals.state())
+
     def snapshot(self) -> list[Point]:
         # The state is read first: once a snapshot says that the run is over, its totals are final.
         about = attempt_points(self._attempt, self.device(), self._board.ending() or "running")
@@ -48,6 +52,7 @@ def attempt_points(attempt: Attempt, device: str | None, state: str) -> list[Poi
     state = state if state in _STATES else "failed"
     return [
         Point(catalog.RUN_INFO, 1, about),
+        Point(catalog.RUN_ATTEMPT, attempt.number),
         Point(catalog.RUN_START, attempt.started),
         *(Point(catalog.RUN_STATE, int(each == state), (each,)) for each in _STATES),
     ]

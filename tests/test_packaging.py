@@ -48,6 +48,9 @@ def test_an_install_with_no_extras(tmp_path, source):
         python, "-m", "rl_exporter", "--version"
     )
     assert 'pip install ".[gym]"' in call("env/bin/rl-exporter", "demo", code=1)
+    call("env/bin/rl-exporter", "stack", "stack")
+    for name in ("deploy/prometheus/alerts.yml", "grafana/dashboards/run.json"):
+        assert (tmp_path / "stack" / name).read_bytes() == (ROOT / name).read_bytes()
     assert list(tmp_path.glob("env/lib/*/site-packages/rl_exporter/py.typed"))
 
 

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 
 from ..provenance import VERSION
-from . import demo
+from . import demo, stack
 
-_COMMANDS = (demo,)
+_COMMANDS = (demo, stack)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

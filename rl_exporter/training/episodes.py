@@ -81,9 +81,10 @@ class Group:
                 yield Point(metric, value, labels)
         for percentile, reward in summary.reward_percentiles.items():
             yield Point(catalog.REWARD_PERCENTILE, reward, (name, str(percentile)))
-        for metric, column in ((catalog.REWARD, REWARD), (catalog.LENGTH, LENGTH)):
-            if len(self._recent[column]):
-                yield Point(metric, self._histograms[column].distribution(), labels)
+        # Even when empty: a mean by rate() divides the reward sums by this count.
+        yield Point(catalog.REWARD, self._histograms[REWARD].distribution(), labels)
+        if len(self._recent[LENGTH]):
+            yield Point(catalog.LENGTH, self._histograms[LENGTH].distribution(), labels)
 
     def state(self) -> dict[str, Any]:
         """What a checkpoint keeps. Counters are left out: they restart with each attempt."""
