@@ -47,8 +47,17 @@ def when_copied(values: Iterable[Any], then: Callable[..., object]) -> None:
         _copies().start(values, then)
 
 
+def flushers() -> set[Callable[[], object]]:
+    """What must be called to record everything that is still buffered on a GPU."""
+    return _copies().flushers
+
+
+def wait_for_copies() -> None:
+    _copies().wait()
+
+
 def flush() -> None:
-    """Wait for every copy under way, and record it."""
+    """Wait for the GPU, and record all that was on it."""
     if copies := _by_process.get(os.getpid()):
         copies.flush()
 
@@ -67,6 +76,7 @@ class _Copy(NamedTuple):
 class _Copies:
     def __init__(self) -> None:
         self.health = Health()
+        self.flushers: set[Callable[[], object]] = set()
         self._torch = sys.modules["torch"]
         self._pending: deque[_Copy] = deque()
         self._recorded: deque[_Copy] = deque()  # for a caller's thread to free
@@ -94,6 +104,12 @@ class _Copies:
         self._pending.append(copy)
 
     def flush(self) -> None:
+        for flusher in self.flushers.copy():
+            with self.health.guard("waiting for the GPU"):
+                flusher()
+        self.wait()
+
+    def wait(self) -> None:
         with self.health.guard("waiting for the GPU"):
             for device in {device for copy in self._pending.copy() for device in copy.flags}:
                 self._torch.cuda.synchronize(device)

@@ -78,11 +78,7 @@ class Exporter:
     def _set_starting_totals(self) -> None:
         shared, placement = self.spool.board, self.placement
         shared.header[board.TARGET_STEPS] = self.settings.total_steps or 0
-        if placement.leads:
-            shared.continue_from(placement.step, placement.episodes)
-        else:
-            shared.header[board.REMOTE_STEPS] = placement.step
-            shared.header[board.REMOTE_EPISODES] = placement.episodes
+        shared.continue_from(placement.step, placement.episodes, placement.leads)
 
     def _start(self) -> None:
         health, view = self.health, self.view
@@ -122,9 +118,7 @@ class Exporter:
         self.view.totals.tick()
         self.view.machine.tick()
         if not self.spool.board.ending():
-            figures.publish_if_wanted(
-                self.spool, lambda: figures.Published(self.view.summary(), self.view.totals.state())
-            )
+            figures.publish_if_wanted(self.spool, self.view.figures)
 
     def _wait_for_scrapers(self, ended: float) -> None:
         if self._print_every and (seconds := self.endpoint.scrapers.seconds_to_wait(ended)):

@@ -54,7 +54,8 @@ def test_what_is_unknown_is_absent(run):
         "rl_last_progress",
         "rl_checkpoint",
     )
-    assert not [s.name for s in scrape.samples if s.name.startswith(unknown)]
+    assert not [s.name for s in scrape.samples if s.name.startswith(unknown) and s.value]
+    assert not scrape.all("rl_episode_reward_mean") + scrape.all("rl_episode_reward_best")
     assert run.summary().reward_mean is None
     run.episode(1)
     assert Scrape(run)("rl_episode_length_mean_steps") is None
@@ -253,8 +254,8 @@ def test_rates_skip_set_up_time_and_fall_to_zero():
         now = Sample(second, 100 * working, 2 * working)
         rates.add(now)
         if 6 <= second <= 15:
-            assert rates.per_second(now, 10) == pytest.approx((100, 2))
-    assert rates.per_second(now, 10) == (0, 0)
+            assert rates.per_second(now, 10) == pytest.approx((1, 100, 2, 0))
+    assert rates.per_second(now, 10) == (1, 0, 0, 0)
     assert sum(rates.sampled.distribution().counts) == 25
 
 

@@ -24,13 +24,14 @@ class Guard:
         self._tree = tree
         self._settings = settings
         self._header = shared.header  # checkpoints in any process read the alarm from there
+        self._header[board.MEMORY_THRESHOLD] = min(settings.ram_threshold, settings.ram_stop or 1)
         self._health = health
 
     def __call__(self) -> Iterator[Point]:
         settings = self._settings
         scopes = self._memory.scopes()
         if limit := settings.memory_limit:
-            alarm = limit * min(settings.ram_threshold, settings.ram_stop or 1)
+            alarm = limit * self._header[board.MEMORY_THRESHOLD]
             scopes.append(Scope("memory_limit", self._tree.memory_near(alarm), limit))
         scope = tightest(scopes)
         self._judge(scope)

@@ -27,9 +27,9 @@ SLOT_CELLS = PHASES + MAX_PHASES  # a whole number of cache lines
 # Cells of the header.
 ENDING = 0  # 0 while the run is open, then 1 + an index into ENDINGS
 CLOCK_OFFSET = 1  # Unix time minus monotonic time
-BASE_STEPS = 2  # from earlier attempts
+BASE_STEPS = 2  # the global step, less this attempt's steps
 BASE_EPISODES = 3
-REMOTE_STEPS = 4  # on the run's other hosts
+REMOTE_STEPS = 4  # taken in this attempt on the run's other hosts
 REMOTE_EPISODES = 5
 TARGET_STEPS = 6
 BYTES_FREED = 7
@@ -41,6 +41,9 @@ MEMORY_LIMIT = 12
 MEMORY_ALARMS = 13  # times that ram_threshold was crossed
 MEMORY_LOW = 14  # 1 from a crossing until the guard re-arms
 MEMORY_STOP = 15  # 1 while at or above ram_stop
+HOST_BASE_STEPS = 16  # this host's share of the global step, less its steps in this attempt
+HOST_BASE_EPISODES = 17
+MEMORY_THRESHOLD = 18
 _HEADER_CELLS = 32
 
 ENDINGS = ("finished", "failed", "interrupted", "killed")
@@ -111,20 +114,22 @@ class Board:
     def global_step(self) -> float:
         return self.header[BASE_STEPS] + self.header[REMOTE_STEPS] + self.steps()
 
+    def global_episodes(self) -> float:
+        return self.header[BASE_EPISODES] + self.header[REMOTE_EPISODES] + self.total(EPISODES)
+
     def host_step(self) -> float:
         """This host's share of the global step."""
-        return self.header[BASE_STEPS] + self.steps()
+        return self.header[HOST_BASE_STEPS] + self.steps()
 
     def host_episodes(self) -> float:
-        return self.header[BASE_EPISODES] + self.total(EPISODES)
+        return self.header[HOST_BASE_EPISODES] + self.total(EPISODES)
 
-    def global_episodes(self) -> float:
-        return self.header[REMOTE_EPISODES] + self.host_episodes()
-
-    def continue_from(self, step: float, episodes: float) -> None:
-        """Set this host's share of the run's totals."""
-        self.header[BASE_STEPS] = step - self.steps()
-        self.header[BASE_EPISODES] = episodes - self.total(EPISODES)
+    def continue_from(self, step: float, episodes: float, leads: bool) -> None:
+        """Set the run's totals. They all count as the share of the one host that `leads`."""
+        self.header[BASE_STEPS] += step - self.global_step()
+        self.header[BASE_EPISODES] += episodes - self.global_episodes()
+        self.header[HOST_BASE_STEPS] += step * leads - self.host_step()
+        self.header[HOST_BASE_EPISODES] += episodes * leads - self.host_episodes()
         self.alert_writers()
 
     def alert_writers(self) -> None:

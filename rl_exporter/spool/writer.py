@@ -46,14 +46,14 @@ class Writer:
         "cells",
         "end",
         "episodes",
-        "steps",
-        "updates",
         "groups",
         "layouts",
         "open_phases",
         "others",
         "published",
         "segment",
+        "steps",
+        "updates",
     )
 
     published: "memoryview[int]"

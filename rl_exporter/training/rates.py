@@ -14,6 +14,7 @@ class Sample(NamedTuple):
     time: float
     steps: float
     updates: float
+    remote_steps: float = 0
 
 
 class Rates:
@@ -28,12 +29,12 @@ class Rates:
         if before.steps:
             self.sampled.add((now.steps - before.steps) / (now.time - before.time))
         # Set-up time is not training time, so begin at the first sample that shows progress.
-        if not (self._samples[0].steps or self._samples[0].updates):
+        if not any(self._samples[0][1:]):
             self._samples = deque([before], maxlen=FORECAST_SECONDS)
         self._samples.append(now)
 
-    def per_second(self, now: Sample, seconds: float) -> tuple[float, float] | None:
-        """Steps and updates a second, over about that many seconds."""
+    def per_second(self, now: Sample, seconds: float) -> Sample | None:
+        """Each counter's rise in one second, over about that many seconds."""
         then = self._samples[-1]
         for sample in reversed(self._samples):
             if now.time - sample.time > seconds and now.time - then.time >= _SHORTEST_SECONDS:
@@ -41,4 +42,4 @@ class Rates:
             then = sample
         if (elapsed := now.time - then.time) < _SHORTEST_SECONDS:
             return None
-        return (now.steps - then.steps) / elapsed, (now.updates - then.updates) / elapsed
+        return Sample(*((new - old) / elapsed for new, old in zip(now, then, strict=True)))

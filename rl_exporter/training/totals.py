@@ -65,7 +65,7 @@ class Totals:
         header = self._board.header
         with self._lock:
             now = self._fold()
-            rates = self._recent_rates(now) or (None, None)
+            rates = self._recent_rates(now)
             groups = {name: group.summary() for name, group in self._figures.groups.items()}
             values = self._figures.values
             return Summary(
@@ -74,8 +74,8 @@ class Totals:
                 total_steps=int(header[board.TARGET_STEPS]) or None,
                 updates=int(now.updates),
                 episodes=int(self._board.global_episodes()),
-                steps_per_second=rates[0],
-                updates_per_second=rates[1],
+                steps_per_second=rates.steps + rates.remote_steps if rates else None,
+                updates_per_second=rates.updates if rates else None,
                 seconds_left=self._seconds_left(now),
                 groups={n: g for n, g in groups.items() if g.episodes or g.reward_percentiles},
                 values={name: value.last for name, value in values.items()},
@@ -87,7 +87,9 @@ class Totals:
             )
 
     def _sample(self) -> Sample:
-        return Sample(time.monotonic(), self._board.steps(), self._board.total(board.UPDATES))
+        shared = self._board
+        counts = (shared.steps(), shared.total(board.UPDATES), shared.header[board.REMOTE_STEPS])
+        return Sample(time.monotonic(), *counts)
 
     def _fold(self) -> Sample:
         with self._health.guard("reading the spool"):
@@ -103,7 +105,7 @@ class Totals:
                 what, f"/metrics shows the first {_LIMITS[what]} {what}; the CSV files keep all"
             )
         now = self._sample()
-        if now[1:] != self._seen[1:]:
+        if (now.steps, now.updates) != (self._seen.steps, self._seen.updates):
             self._last_progress = time.time()
         self._seen = now
         return now
@@ -120,15 +122,15 @@ class Totals:
         if "note" in event:
             self._health.note(event["note"])
 
-    def _recent_rates(self, now: Sample) -> tuple[float, float] | None:
+    def _recent_rates(self, now: Sample) -> Sample | None:
         return self._rates.per_second(now, RECENT_SECONDS)
 
     def _seconds_left(self, now: Sample) -> float | None:
-        header = self._board.header
+        target = self._board.header[board.TARGET_STEPS]
         rates = self._rates.per_second(now, FORECAST_SECONDS)
-        if not (header[board.TARGET_STEPS] and rates and rates[0]) or header[board.REMOTE_STEPS]:
-            return None  # with other hosts at work, this one's rate is not the run's
-        return max(header[board.TARGET_STEPS] - self._board.global_step(), 0) / rates[0]
+        if target and rates and (rate := rates.steps + rates.remote_steps):
+            return max(target - self._board.global_step(), 0) / rate
+        return None
 
     def _phases(self) -> Iterator[tuple[str, float, int]]:
         for name, (seconds, active) in read_phases(self._board).items():
@@ -143,9 +145,9 @@ class Totals:
         yield Point(catalog.GLOBAL_STEP, self._board.host_step())
         if target := self._board.header[board.TARGET_STEPS]:
             yield Point(catalog.TARGET_STEPS, target)
-        if rates := (0.0, 0.0) if self._board.ending() else self._recent_rates(now):
-            yield Point(catalog.STEP_RATE, rates[0])
-            yield Point(catalog.UPDATE_RATE, rates[1])
+        if rates := Sample(1, 0, 0) if self._board.ending() else self._recent_rates(now):
+            yield Point(catalog.STEP_RATE, rates.steps)
+            yield Point(catalog.UPDATE_RATE, rates.updates)
         if now.steps:
             yield Point(catalog.SAMPLED_STEP_RATE, self._rates.sampled.distribution())
         if self._last_progress:

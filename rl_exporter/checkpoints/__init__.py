@@ -1,0 +1,1 @@
+"""Checkpoints: ordinary .pt files, written safely and in the background. Needs torch."""

@@ -1,0 +1,89 @@
+"""What checkpoints need from their run: its totals, its figures, its memory and its metrics."""
+
+import math
+import socket
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..spool import board
+from ..spool.figures import Published
+from ..spool.writer import Pool
+from .ranks import Ranks
+
+_NO_FIGURES: dict[str, Any] = {"groups": {}, "values": {}}
+
+
+class Progress(NamedTuple):
+    step: int
+    episodes: int
+    reward: float | None
+    figures: dict[str, Any]  # of this rank's host
+
+
+class Link:
+    def __init__(
+        self,
+        folder: Path,
+        attempt: int,
+        pool: Pool,
+        figures: Callable[[], Published],
+        interrupt: Callable[[], object],
+    ) -> None:
+        self.folder = folder
+        self.attempt = attempt
+        self.board = pool.board
+        self.interrupt = interrupt
+        self._pool = pool
+        self._figures = figures
+        self._speaks_for_host = True
+
+    def join(self, ranks: Ranks) -> None:
+        hosts = ranks.gather((socket.gethostname(), self._pool.path))
+        self._speaks_for_host = hosts.index(hosts[ranks.rank]) == ranks.rank
+
+    def progress(self, ranks: Ranks) -> Progress:
+        ranks.highest(0)  # every rank has now recorded all that it will before this save
+        share: tuple[float, float, float | None] = (0, 0, None)
+        figures = _NO_FIGURES
+        if self._speaks_for_host:
+            summary, figures = self._figures()
+            share = (self.board.host_step(), self.board.host_episodes(), summary.reward_mean)
+        steps, episodes, means = zip(*ranks.gather(share), strict=True)
+        known = [mean for mean in means if mean is not None and math.isfinite(mean)]
+        reward = float(f"{sum(known) / len(known):.6g}") if known else None
+        if ranks.count == 1:  # other hosts, as under Ray, are not ranks
+            steps, episodes = (self.board.global_step(),), (self.board.global_episodes(),)
+        return Progress(int(sum(steps)), int(sum(episodes)), reward, figures)
+
+    def continue_from(self, progress: Progress | None, attempt: int, ranks: Ranks) -> None:
+        """Go back to a checkpoint of that attempt, or with None to the very start."""
+        step, episodes, _, figures = progress or Progress(0, 0, None, _NO_FIGURES)
+        if self._speaks_for_host:
+            leads = ranks.rank == 0
+            self.board.continue_from(step, episodes, leads)
+            self._event(
+                "restored",
+                time=time.time(),
+                attempt=attempt,
+                step=step,
+                host_episodes=episodes * leads,
+                figures=figures,
+                note=f"restored step {step:,}" if progress else "no checkpoint yet: back to step 0",
+            )
+        ranks.highest(0)
+
+    def report(self, **facts: object) -> None:
+        self._event("checkpoint", **facts)
+
+    def spare_bytes(self) -> float:
+        """Memory that a copy of the state may take: half the way to the RAM guard's threshold."""
+        header = self.board.header
+        if not header[board.MEMORY_LIMIT]:
+            return 0
+        alarm = header[board.MEMORY_THRESHOLD] * header[board.MEMORY_LIMIT]
+        return (alarm - header[board.MEMORY_USED]) / 2
+
+    def _event(self, kind: str, **facts: object) -> None:
+        self._pool.writer().append_event({"kind": kind, **facts})

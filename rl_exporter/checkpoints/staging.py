@@ -1,0 +1,78 @@
+"""Copies tensors into reused buffers, so that training can go on while they are written."""
+
+from typing import Any
+
+import torch
+from torch.utils.dlpack import from_dlpack
+
+Substitutes = dict[int, torch.Tensor]  # by the id of the tensor that each stands for
+
+
+class Stage:
+    def __init__(self) -> None:
+        self._layout: list[tuple[Any, ...]] = []
+        self._buffers: list[torch.Tensor] = []
+
+    def release(self) -> None:
+        self._layout, self._buffers = [], []
+
+    def copy(self, tensors: list[torch.Tensor], spare_bytes: float) -> list[torch.Tensor] | None:
+        """Copies of the tensors, or None if new buffers would need more than `spare_bytes`."""
+        layout = [(tensor.shape, tensor.dtype, tensor.layout, tensor.is_cuda) for tensor in tensors]
+        if layout != self._layout and not self._allocate(tensors, layout, spare_bytes):
+            return None
+        gpus = {t.device for t, (*_, on_gpu) in zip(tensors, layout, strict=True) if on_gpu}
+        for gpu in gpus:
+            torch.cuda.synchronize(gpu)  # other streams may still be writing
+        if tensors:
+            with torch.no_grad():
+                torch._foreach_copy_(self._buffers, tensors, non_blocking=bool(gpus))
+        for gpu in gpus:
+            torch.cuda.synchronize(gpu)
+        return self._buffers
+
+    def _allocate(
+        self, tensors: list[torch.Tensor], layout: list[tuple[Any, ...]], spare_bytes: float
+    ) -> bool:
+        reusable: dict[tuple[Any, ...], list[torch.Tensor]] = {}
+        for form, buffer in zip(self._layout, self._buffers, strict=True):
+            reusable.setdefault(form, []).append(buffer)
+        self.release()
+        kept = [reusable[form].pop() if reusable.get(form) else None for form in layout]
+        reusable.clear()
+        new = [tensor for tensor, buffer in zip(tensors, kept, strict=True) if buffer is None]
+        if not all(map(_is_dense, new)):
+            return False
+        # The allocator of pinned memory rounds a size up to a power of two.
+        if sum(tensor.nbytes * (2 if tensor.is_cuda else 1) for tensor in new) > spare_bytes:
+            return False
+        with torch.inference_mode(False):
+            self._buffers = [
+                torch.empty(t.shape, dtype=t.dtype, device="cpu", pin_memory=t.is_cuda)
+                if buffer is None
+                else buffer
+                for t, buffer in zip(tensors, kept, strict=True)
+            ]
+        self._layout = layout
+        return True
+
+
+def without_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """For saving straight from the tensor. torch.save would write a view's whole storage."""
+    tensor = tensor.detach()
+    if _is_dense(tensor) and tensor.untyped_storage().nbytes() > tensor.nbytes:
+        alias: torch.Tensor = from_dlpack(tensor.resolve_conj())
+        return alias
+    return tensor
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_quantized
+
+
+def substitute(tree: Any, substitutes: Substitutes) -> Any:
+    if isinstance(tree, dict):
+        return type(tree)({key: substitute(item, substitutes) for key, item in tree.items()})
+    if type(tree) in (list, tuple):
+        return type(tree)(substitute(item, substitutes) for item in tree)
+    return substitutes.get(id(tree), tree)

@@ -1,0 +1,441 @@
+import collections
+import random
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import Scrape, column, eventually, rows, run_json, warnings
+
+from rl_exporter import CheckpointError
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+Transition = collections.namedtuple("Transition", "observation action")
+
+
+def network(width=4):
+    return nn.Sequential(nn.Linear(3, width), nn.BatchNorm1d(width), nn.Linear(width, 1))
+
+
+def trained(width=4, device="cpu"):
+    model = network(width).to(device)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.randn(5, 3, device=device)).sum().backward()
+    optimizer.step()
+    return {"model": model, "optimizer": optimizer}
+
+
+def same(left, right):
+    torch.testing.assert_close(left, right, rtol=0, atol=0, check_device=False)
+    return True
+
+
+def files(run):
+    return sorted(path.name for path in (run.directory / "checkpoints").iterdir())
+
+
+def numbers(run):
+    return [
+        name.partition("_step")[0].replace("attempt=", "").replace("_save=000", ".")
+        for name in files(run)
+    ]
+
+
+def save(checkpoints):
+    path = checkpoints.save()
+    checkpoints.wait()
+    return path
+
+
+@pytest.fixture(params=["staged", "direct"])
+def either_way(request, monkeypatch):
+    if request.param == "direct":
+        monkeypatch.setattr("rl_exporter.checkpoints.link.Link.spare_bytes", lambda self: -1)
+
+
+def test_every_kind_of_value_comes_back(run, either_way):
+    frozen = np.arange(3)
+    frozen.flags.writeable = False
+    values = {
+        "plain": [None, True, 2**100, -1.5, 2j, "text", b"", b"\xff\0", (1, [2])],
+        "numpy": [np.float32(0.1), np.float64(0.1), np.int8(-3), np.bool_(True), np.str_("a")],
+        "date": np.datetime64("2020-01-02"),
+        "arrays": [np.arange(6).reshape(2, 3).T, np.arange(4)[::-1], frozen, np.array(1.5)],
+        "odd arrays": [np.array(["a", "bc"]), np.ones(2, ">f4"), np.zeros(2, "i2,f8"), np.ones(0)],
+        "deque": collections.deque([Transition(np.ones(2), 1)], maxlen=5),
+        "sets": [{1, 2}, frozenset({(1, 2)})],
+        "table": {(0, 1): 0.5, 3: 1.0},
+        "counter": collections.Counter(a=2),
+        "path": Path("a/b"),
+        "tensors": [torch.ones(2, dtype=torch.bfloat16), torch.arange(9.0)[2:4], torch.eye(2).T],
+        "torch": [torch.float16, torch.device("cpu"), torch.Size([1])],
+    }
+    expected = repr(values)
+    checkpoints = run.checkpoints({"values": values})
+    path = save(checkpoints)
+    values.clear()
+    assert checkpoints.restore()
+    assert repr(values) == expected
+
+    opened = (
+        "import sys, torch; print(torch.load(sys.argv[1], weights_only=True)['format'],"
+        " 'rl_exporter' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", opened, path]) == b"1 False\n"
+
+
+def test_objects_are_restored_in_place(run, either_way):
+    def build():
+        state = trained()
+        state["scheduler"] = torch.optim.lr_scheduler.MultiStepLR(state["optimizer"], [1, 5])
+        state["scaler"] = torch.amp.GradScaler("cpu", init_scale=random.random())
+        state["log alpha"] = nn.Parameter(torch.randn(()))
+        state["normalizer"] = {"mean": np.random.rand(3), "count": random.random()}
+        state["recent"] = collections.deque([random.random()], maxlen=3)
+        return state
+
+    first, second = build(), build()
+    first["optimizer"].step()
+    first["scheduler"].step()
+    save(run.checkpoints(first))
+    mean = second["normalizer"]["mean"]
+    assert run.checkpoints(second).restore()
+    for name in ("model", "scaler"):
+        assert same(second[name].state_dict(), first[name].state_dict())
+    assert same(second["optimizer"].state_dict()["state"], first["optimizer"].state_dict()["state"])
+    assert second["scheduler"].state_dict() == first["scheduler"].state_dict()
+    for name in ("log alpha", "normalizer", "recent"):
+        assert same(second[name], first[name])
+    assert second["normalizer"]["mean"] is mean
+
+
+def test_the_next_draws_match(run):
+    own = {
+        "pcg": np.random.default_rng(1),
+        "twister": np.random.Generator(np.random.MT19937(2)),
+        "legacy": np.random.RandomState(3),
+        "python": random.Random(4),
+        "nested": {"workers": [np.random.default_rng(5)]},
+        "torch": torch.Generator().manual_seed(6),
+    }
+    sources = [*list(own.values())[:4], own["nested"]["workers"][0], random, np.random]
+
+    def draw():
+        tensors = torch.rand(1), torch.rand(1, generator=own["torch"])
+        return [source.random() for source in sources], [tensor.item() for tensor in tensors]
+
+    checkpoints = run.checkpoints(own)
+    draw()
+    checkpoints.save()
+    expected = draw()
+    checkpoints.restore()
+    assert draw() == expected
+
+
+def test_a_save_is_of_the_moment_of_the_call(run):
+    weights = torch.zeros(5_000_000)
+    checkpoints = run.checkpoints({"weights": weights, "view": {"part": weights[:10]}})
+    for value in (1, 2):
+        weights.fill_(value)
+        path = checkpoints.save()
+        weights.fill_(-1)
+        checkpoints.wait()
+        assert torch.load(path)["objects"]["weights"].unique().tolist() == [value]
+
+
+def test_a_view_does_not_drag_its_storage_along(run, either_way):
+    path = save(run.checkpoints({"part": torch.zeros(1_000_000)[:10]}))
+    assert path.stat().st_size < 100_000
+
+
+@pytest.mark.parametrize(
+    "value",
+    [object(), np.array([None]), lambda: 1, {object(): 1}, 2**3000, threading.Lock()],
+    ids=lambda value: type(value).__name__,
+)
+def test_what_could_not_be_loaded_is_refused_by_its_key(run, value):
+    checkpoints = run.checkpoints({"buffer": {"items": [1, value]}})
+    with pytest.raises(CheckpointError, match=r"buffer\['items'\]\[1\]"):
+        checkpoints.save()
+    assert Scrape(run)("rl_checkpoint_failures_total") == 1
+    assert not (run.directory / "checkpoints").exists()
+
+
+@pytest.mark.parametrize(
+    ("argument", "value"),
+    [
+        ("objects", [1]),
+        ("objects", {"epoch": 3}),
+        ("every_seconds", -1),
+        ("every_steps", 0),
+        ("every_episodes", 1.5),
+        ("keep", 0),
+    ],
+)
+def test_wrong_arguments(run, argument, value):
+    with pytest.raises((TypeError, ValueError), match=argument):
+        run.checkpoints(**{"objects": {}, argument: value})
+
+
+WRAPPERS = {
+    "plain": lambda model: model,
+    "parallel": nn.DataParallel,
+    "compiled": lambda model: torch.compile(model, backend="eager"),
+    "inner": lambda model: nn.DataParallel(
+        nn.Sequential(torch.compile(model[0], backend="eager"), *model[1:])
+    ),
+}
+
+
+@pytest.mark.parametrize("saving", WRAPPERS)
+def test_model_wrappers_do_not_matter(run, saving):
+    source = network()
+    path = save(run.checkpoints({"model": WRAPPERS[saving](source)}))
+    assert torch.load(path)["objects"]["model"].keys() == source.state_dict().keys()
+    for wrap in WRAPPERS.values():
+        target = network()
+        run.checkpoints({"model": wrap(target)}).restore()
+        assert same(target.state_dict(), source.state_dict())
+
+
+def test_a_layer_that_is_really_called_module_keeps_its_name(run):
+    model = nn.ModuleDict({"module": nn.Linear(1, 1)})
+    assert "module.weight" in torch.load(save(run.checkpoints({"m": model})))["objects"]["m"]
+
+
+def test_mismatches_are_named_before_anything_changes(run):
+    fits = {"count": 1}
+    save(run.checkpoints({"fits": fits, "gone": {}, "stats": {"mean": np.ones(2)}, **trained()}))
+    fits["count"] = 2
+    state = {"fits": fits, "new": {}, "stats": {"mean": np.ones(3)}, "model": nn.Linear(3, 4)}
+    with pytest.raises(CheckpointError, match="nothing was restored") as raised:
+        run.checkpoints(state).restore()
+    for problem in (
+        "gone is only in the checkpoint",
+        "new is not in the checkpoint",
+        "stats['mean'] has shape (3,), but (2,)",
+        "model['weight'] is not in the checkpoint",
+    ):
+        assert problem in str(raised.value)
+    wider = {"fits": fits, "gone": {}, "stats": {}, **trained(width=5)}
+    with pytest.raises(
+        CheckpointError, match=r"model\['0.weight'\] has shape \(5, 3\), but \(4, 3"
+    ):
+        run.checkpoints(wider).restore()
+    wider["model"] = network()
+    with pytest.raises(CheckpointError, match="optimizer's exp_avg 0 has shape"):
+        run.checkpoints(wider).restore()
+    assert fits["count"] == 2
+
+
+@pytest.mark.parametrize("damage", ["truncated", "flipped", "empty"])
+def test_restore_falls_back_past_damage_and_never_starts_afresh(run, caplog, damage):
+    def spoil(path):
+        data = bytearray(path.read_bytes())
+        data[len(data) // 2] ^= 1
+        path.write_bytes({"flipped": data, "truncated": data[:-100], "empty": b""}[damage])
+
+    weights = torch.ones(100_000)
+    checkpoints = run.checkpoints({"weights": weights})
+    older = save(checkpoints)
+    weights += 1
+    spoil(newer := save(checkpoints))
+    assert checkpoints.restore()
+    assert weights.unique().tolist() == [1]
+    (warning,) = warnings(caplog)
+    assert newer.name in warning
+    spoil(older)
+    with pytest.raises(CheckpointError, match="no checkpoint is good"):
+        checkpoints.restore()
+
+
+def test_the_last_few_and_the_best_are_kept(start):
+    run, state = start(window=1), {"reward": None}
+    checkpoints = run.checkpoints({"state": state}, keep=2)
+    for state["reward"] in (-9, -1e-7, -5, -7, -8):
+        run.episode(state["reward"])
+        last = save(checkpoints)
+    assert numbers(run) == ["1.2", "1.4", "1.5"]
+    assert checkpoints.restore("best")
+    assert state["reward"] == run.summary().reward_mean == -1e-7
+    other = start("other").checkpoints({"state": state})
+    assert other.restore(shutil.copy(last, "copy.pt"))
+    assert state["reward"] == -8
+    with pytest.raises(CheckpointError, match="no checkpoint file"):
+        other.restore("missing.pt")
+
+
+def test_only_checkpoints_that_this_attempt_came_from_are_pruned(start):
+    def attempt(saves, restore=False):
+        with start(resume=True) as run:
+            checkpoints = run.checkpoints({}, keep=2)
+            if restore:
+                checkpoints.restore()
+            for _ in range(saves):
+                checkpoints.save()
+        return numbers(run)
+
+    assert attempt(2) == ["1.1", "1.2"]
+    assert attempt(3) == ["1.1", "1.2", "2.2", "2.3"]
+    assert attempt(1, restore=True) == ["1.1", "1.2", "2.3", "3.1"]
+    assert attempt(2, restore=True) == ["1.1", "1.2", "4.1", "4.2"]
+
+
+def test_both_passes_stay_in_the_csv_and_the_run_s_state_goes_back(script, start):
+    script("""
+        run = start_exporter("test")
+        checkpoints = run.checkpoints({}, every_steps=200)
+        while run.steps < 260:
+            run.step(), run.episode(run.steps), run.log(loss=run.steps)
+            if checkpoints.save_if_due():
+                checkpoints.wait()
+        die()
+    """).finish(-9)
+    run = start(resume=True)
+    assert run.checkpoints({}).restore()
+    summary = run.summary()
+    assert (summary.steps, summary.episodes, summary.reward_mean) == (200, 200, 150.5)
+    assert (summary.groups["train"].reward_best, summary.values["loss"]) == (200, 200)
+    assert 100 < summary.smoothed["loss"] < 200
+    while run.steps < 300:
+        run.step()
+        run.episode(0)
+    scrape = Scrape(run)
+    assert (scrape("rl_global_step"), scrape("rl_steps_total")) == (300, 100)
+    run.close()
+    passes = [(1, n, n) for n in range(1, 261)] + [(2, n, n) for n in range(201, 301)]
+    assert [(int(r["attempt"]), int(r["step"]), int(r["episode"])) for r in rows(run)] == passes
+    (restore,) = run_json(run)["attempts"][1]["restores"]
+    assert (restore["attempt"], restore["step"]) == (1, 200)
+
+
+def test_with_no_checkpoint_a_resumed_run_counts_from_zero(start):
+    with start() as run:
+        run.step(50)
+        run.episode(1)
+    with start(resume=True) as run:
+        assert not run.checkpoints({}).restore()
+        run.step()
+        run.episode(2)
+    assert column(run, "step") == [50, 1]
+
+
+def test_a_restore_is_no_burst_in_the_rate(start):
+    with start() as run:
+        run.step(1_000_000)
+        run.checkpoints({}).save()
+    run = start(resume=True)
+    run.checkpoints({}).restore()
+    began = time.monotonic()
+    while (elapsed := time.monotonic() - began) < 5:
+        run.step(1_000_000 + int(100 * elapsed) - run.steps)
+        time.sleep(0.01)
+    assert Scrape(run)("rl_steps_per_second") == pytest.approx(100, rel=0.15)
+
+
+def test_schedules(run):
+    checkpoints = run.checkpoints({}, every_steps=10, every_episodes=4)
+    saved = []
+    for step in range(1, 26):
+        run.step()
+        if step in (11, 12, 13, 14):
+            run.episode(1)
+        if checkpoints.save_if_due():
+            saved.append(step)
+            checkpoints.wait()
+    assert saved == [10, 14, 20]
+    worker = threading.Thread(target=run.step, args=(5,))
+    worker.start()
+    eventually(checkpoints.save_if_due)
+
+    checkpoints = run.checkpoints({}, every_seconds=1)
+    assert not checkpoints.save_if_due()
+    eventually(checkpoints.save_if_due)
+    checkpoints.wait()
+    scrape = Scrape(run)
+    assert scrape("rl_checkpoint_last_timestamp_seconds") == pytest.approx(time.time(), abs=30)
+    assert (
+        scrape("rl_checkpoint_size_bytes")
+        == (run.directory / "checkpoints" / files(run)[-1]).stat().st_size
+    )
+    assert scrape("rl_checkpoint_duration_seconds") > 0
+    assert scrape("rl_checkpoint_interval_seconds") == 1
+
+
+@pytest.mark.parametrize("call", ["save_if_due", "close"])
+def test_a_failed_background_write_raises_later_and_costs_no_checkpoint(script, call):
+    source = """
+        import resource, torch
+        from rl_exporter import CheckpointError
+        run = start_exporter("test")
+        state = {"weights": torch.ones(10)}
+        checkpoints = run.checkpoints({"state": state}, keep=1)
+        good = checkpoints.save()
+        checkpoints.wait()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, resource.RLIM_INFINITY))
+        state["weights"] = torch.ones(1_000_000)
+        checkpoints.save()
+        try:
+            for _ in range(3000):
+                run.close() if sys.argv[1] == "close" else checkpoints.save_if_due()
+                time.sleep(0.01)
+        except CheckpointError as error:
+            say(list(good.parent.iterdir()) == [good], run.summary().state, error)
+    """
+    state = "failed" if call == "close" else "running"
+    assert script(source, call).finish().out.startswith(f"True {state} can't write")
+
+
+def test_a_worker_may_keep_the_checkpoints(script):
+    done = script("""
+        import multiprocessing
+        def learn(run):
+            checkpoints = run.checkpoints({})
+            checkpoints.save()
+            run.step(5), run.episode(100)
+            checkpoints.restore()
+        if __name__ == "__main__":
+            run = start_exporter()
+            run.step(7), run.episode(-3)
+            worker = multiprocessing.get_context("spawn").Process(target=learn, args=(run,))
+            worker.start(), worker.join()
+            say(run.steps, run.summary().reward_mean)
+    """).finish()
+    assert done.out == "7 -3.0\n"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("saving", "restoring"), [("cuda", "cpu"), ("cpu", "cuda"), ("cuda", "cuda")]
+)
+def test_between_gpu_and_cpu(run, either_way, saving, restoring):
+    first, second = trained(device=saving), trained(device=restoring)
+    first["replay"] = [torch.ones(100, device=saving)[:2]]
+    second["replay"] = []
+    first["scaler"] = torch.amp.GradScaler(enabled=saving == "cuda")
+    second["scaler"] = torch.amp.GradScaler(enabled=restoring == "cuda")
+    run.checkpoints(first).save()
+    expected = torch.rand(3, device="cuda")
+    assert run.checkpoints(second).restore()
+    assert same(torch.rand(3, device="cuda"), expected)
+    assert same(second["model"].state_dict(), first["model"].state_dict())
+    assert second["replay"][0].device.type == saving
+    second["model"](torch.randn(5, 3, device=restoring)).sum().backward()
+    second["optimizer"].step()
+
+
+@pytest.mark.gpu
+def test_a_gpu_checkpoint_loads_where_there_is_no_gpu(run, script, either_way):
+    path = save(run.checkpoints({"state": {"weights": torch.ones(3, device="cuda")}}))
+    source = """
+        state = {}
+        start_exporter().checkpoints({"state": state}).restore(sys.argv[1])
+        say(state["weights"])
+    """
+    assert script(source, path, CUDA_VISIBLE_DEVICES="").finish().out == "tensor([1., 1., 1.])\n"
