@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint tools
+.PHONY: demo test lint tools generate
 
 demo: $(VENV)/.demo
 	$(BIN)/rl-exporter demo
@@ -17,6 +17,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+generate: $(VENV)/.dev
+	$(BIN)/python -m grafana.generate
+
 tools:
 	scripts/fetch-tools
 
@@ -29,5 +32,5 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(PIP) "pip>=25.1"
-	$(PIP) --editable ".[gym]" --group dev
+	$(PIP) --editable ".[gym,sb3,torch]" --group dev
 	touch $@

@@ -1,19 +1,26 @@
 """The handle that users hold."""
 
 import dataclasses
+import functools
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
-from . import deferred, shutdown
+from . import arguments, deferred, shutdown
+from .extras import needs
 from .recorder import Recorder
 from .shutdown import Ending
-from .spool import figures
+from .spool import board, figures
 from .spool.writer import forget_closed_pools
 from .summary import Summary
+from .tracking.tracker import Tracker
 
 if TYPE_CHECKING:
+    from .checkpoints.manager import Checkpoints
     from .exporter import Exporter
+
+_Env = TypeVar("_Env")
 
 
 class Address(NamedTuple):
@@ -32,6 +39,7 @@ class Run(Recorder):
         super().__init__(address.spool)
         self._address = address
         self._exporter = exporter
+        self._checkpoints: Checkpoints | None = None
         self._at_exit = shutdown.close_at_exit(self._close) if exporter else None
 
     @property
@@ -44,13 +52,82 @@ class Run(Recorder):
         """This run's folder."""
         return self._address.folder
 
+    @property
+    def total_steps(self) -> int | None:
+        """The global step at which training ends. Set it if it wasn't known at the start."""
+        return int(self._board.header[board.TARGET_STEPS]) or None
+
+    @total_steps.setter
+    def total_steps(self, steps: int) -> None:
+        self._board.header[board.TARGET_STEPS] = arguments.count("total_steps", steps, 1)
+
     def summary(self) -> Summary:
         """The current figures. In a worker, all but the totals may be a second old."""
         if exporter := self._own_exporter():
             return exporter.view.summary()
-        published = figures.fetch(self._address.spool, self._board).summary
+        published = self._figures().summary
         episodes = int(self._board.global_episodes())
         return dataclasses.replace(published, steps=self.steps, episodes=episodes)
+
+    def watch(self, env: _Env, *, group: str = "train", gamma: float | None = None) -> _Env:
+        """Wrap a Gymnasium `Env` or `VectorEnv`, to record its steps and episodes.
+
+        The group "eval" counts no steps. With `gamma`, discounted returns are logged too.
+        """
+        from .integrations.gym import watch
+
+        return cast(_Env, watch(self, env, group, gamma))
+
+    def tracker(
+        self, num_envs: int, *, group: str = "train", gamma: float | None = None
+    ) -> Tracker:
+        """For any other set of environments: call its `step(rewards, dones)` at each step."""
+        return Tracker(self, num_envs, group, gamma)
+
+    def checkpoints(
+        self,
+        objects: Mapping[str, object],
+        *,
+        every_seconds: float | None = 600,
+        every_steps: int | None = None,
+        every_episodes: int | None = None,
+        keep: int = 3,
+        grace_seconds: float = 25,
+    ) -> "Checkpoints":
+        """Keep checkpoints of some objects, of the global generators, and of the run's own state.
+
+        Args:
+            objects: By name: anything with `state_dict` and `load_state_dict`, generators,
+                tensors, arrays, and dicts, lists and deques of plain values.
+            every_seconds: How often `save_if_due()` saves. None for no timer.
+            every_steps: Also save each time the global step passes a multiple of this.
+            every_episodes: The same for the episodes of all workers.
+            keep: How many of the latest to keep, besides the best by recent mean reward.
+            grace_seconds: How long SIGTERM is held back for a `save_if_due()` to come.
+        """
+        with needs("torch"):
+            from .checkpoints.link import Link
+            from .checkpoints.manager import Checkpoints
+            from .checkpoints.schedule import Schedule
+
+        seconds = (
+            None if every_seconds is None else arguments.seconds("every_seconds", every_seconds)
+        )
+        steps, episodes = (
+            None if every is None else arguments.count(name, every, 1)
+            for name, every in (("every_steps", every_steps), ("every_episodes", every_episodes))
+        )
+        keep = arguments.count("keep", keep, 1)
+        grace_seconds = arguments.seconds("grace_seconds", grace_seconds)
+        if self._checkpoints:
+            self._checkpoints.close(lambda failure: None)
+        interrupt = functools.partial(self._end, Ending("interrupted", "SIGTERM"))
+        link = Link(self.directory, self._address.attempt, self._pool, self._figures, interrupt)
+        schedule = Schedule(self._board, seconds, steps, episodes)
+        self._checkpoints = Checkpoints(link, objects, schedule, keep, grace_seconds)
+        self._at_exit = self._at_exit or shutdown.close_at_exit(self._close)
+        link.report(interval=seconds or None)
+        return self._checkpoints
 
     def close(self) -> None:
         """End the run. It is called at exit too. In a worker, it leaves the run open."""
@@ -72,10 +149,22 @@ class Run(Recorder):
         """None in a worker, even one that was forked with the exporter in its memory."""
         return self._exporter if self._exporter and self._exporter.owner == os.getpid() else None
 
+    def _figures(self) -> figures.Published:
+        exporter = self._own_exporter()
+        return exporter.view.figures() if exporter else figures.fetch(self._pool.path, self._board)
+
     def _close(self, ending: Ending) -> None:
         deferred.flush()
-        if self._at_exit:
-            self._at_exit.cancel()
+        if self._checkpoints:
+            self._checkpoints.close(
+                lambda failure: self._end(shutdown.ending_for(failure) if failure else ending)
+            )
+        else:
+            self._end(ending)
+
+    def _end(self, ending: Ending) -> None:
         if exporter := self._own_exporter():
             exporter.close(ending)
             forget_closed_pools()
+        if self._at_exit:
+            self._at_exit.cancel()

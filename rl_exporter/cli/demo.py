@@ -36,8 +36,6 @@ def run(options: argparse.Namespace) -> None:
     with needs("gym"):
         import gymnasium
 
-    env = gymnasium.make("CartPole-v1")
-    env.reset(seed=options.seed)
     with start_exporter(
         "demo",
         port=options.port,
@@ -48,6 +46,8 @@ def run(options: argparse.Namespace) -> None:
         print_every=2,
     ) as run:
         print(f"Metrics: {run.url}\nFolder:  {run.directory}", flush=True)
+        env = run.watch(gymnasium.make("CartPole-v1"))
+        env.reset(seed=options.seed)
         _train(run, env, options)
 
 
@@ -58,7 +58,7 @@ def _train(run: Run, env: Any, options: argparse.Namespace) -> None:
     started = time.monotonic()
     while run.steps < options.steps:
         with run.phase("collect"):
-            played = [_play(run, env, weights, random) for _ in range(_EPISODES_PER_UPDATE)]
+            played = [_play(env, weights, random) for _ in range(_EPISODES_PER_UPDATE)]
         with run.phase("learn"):
             observations, actions, returns = map(np.concatenate, zip(*played, strict=True))
             right = _chance_of_right(observations, weights)
@@ -73,20 +73,15 @@ def _train(run: Run, env: Any, options: argparse.Namespace) -> None:
             time.sleep(max(due - time.monotonic(), 0))
 
 
-def _play(
-    run: Run, env: Any, weights: Array, random: np.random.Generator
-) -> tuple[Array, Array, Array]:
-    started = time.monotonic()
+def _play(env: Any, weights: Array, random: np.random.Generator) -> tuple[Array, Array, Array]:
     observations, actions = [], []
     observation, _ = env.reset()
-    reward, done = 0.0, False
+    done = False
     while not done:
         observations.append(observation / _OBSERVATION_SCALE)
         actions.append(int(random.random() < _chance_of_right(observations[-1], weights)))
-        observation, paid, terminated, truncated, _ = env.step(actions[-1])
-        reward, done = reward + paid, terminated or truncated
-        run.step()
-    run.episode(reward, len(actions), duration=time.monotonic() - started)
+        observation, _, terminated, truncated, _ = env.step(actions[-1])
+        done = terminated or truncated
     # CartPole pays 1 a step, and an episode that was cut short would have gone on paying.
     left = np.arange(len(actions), 0, -1) if terminated else np.full(len(actions), np.inf)
     return np.array(observations), np.array(actions), (1 - _DISCOUNT**left) / (1 - _DISCOUNT)

@@ -1,0 +1,1 @@
+"""Steps and episodes from the rewards and dones of environments."""

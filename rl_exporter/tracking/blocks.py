@@ -1,0 +1,79 @@
+"""Buffers a tracker's steps on the GPU, and brings them to the host a block at a time."""
+
+from collections import deque
+from typing import Any
+
+import torch
+
+from .. import deferred
+from .ledger import Ledger, Moment
+
+BLOCK_STEPS = 64
+BLOCK_SECONDS = 1.0
+
+
+class Blocks:
+    def __init__(self, ledger: Ledger, num_envs: int, device: torch.device) -> None:
+        self._ledger = ledger
+        self._shape = (BLOCK_STEPS, num_envs)
+        self._device = device
+        self._buffers: list[torch.Tensor] = []  # rewards, dones, and success if it is ever given
+        self._slots: list[tuple[torch.Tensor, ...]] = []  # each step's row of every buffer
+        self._moments: list[Moment] = []
+        self._arrived: deque[tuple[list[Moment], tuple[torch.Tensor, ...]]] = deque()
+        deferred.flushers().add(self.flush)
+
+    def add(self, rewards: Any, dones: Any, success: Any) -> None:
+        if deferred.is_capturing():
+            return
+        given = (rewards, dones) if success is None else (rewards, dones, success)
+        if len(self._buffers) < len(given):
+            self._allocate(rewards, len(given))
+        slots = self._slots[len(self._moments)]
+        for slot, values in zip(slots, given, strict=False):
+            if not isinstance(values, torch.Tensor):
+                values = torch.tensor(values, device="cpu")
+            slot.copy_(values.detach() if values.requires_grad else values, non_blocking=True)
+        if len(given) < len(slots):
+            slots[-1].fill_(torch.nan)
+        self._moments.append(moment := self._ledger.step_later())
+        if len(self._moments) == BLOCK_STEPS or moment[0] - self._moments[0][0] > BLOCK_SECONDS:
+            self._send()
+        if self._arrived:
+            self._catch_up()
+
+    def flush(self) -> None:
+        self._send()
+        deferred.wait_for_copies()
+        self._catch_up()
+
+    def close(self) -> None:
+        if self.flush in deferred.flushers():  # not in a forked child
+            deferred.flushers().discard(self.flush)
+            self.flush()
+
+    def _allocate(self, rewards: Any, count: int) -> None:
+        self._send()
+        # Narrower rewards fit a float exactly, and the sums are made on the host, in doubles.
+        kinds = (torch.float32 if rewards.itemsize <= 4 else torch.float64, torch.bool, torch.half)
+        with torch.inference_mode(False):
+            self._buffers = [
+                torch.empty(self._shape, dtype=kind, device=self._device) for kind in kinds[:count]
+            ]
+            self._slots = list(zip(*(buffer.unbind() for buffer in self._buffers), strict=True))
+
+    def _send(self) -> None:
+        if moments := self._moments:
+            self._moments = []
+            filled = [buffer[: len(moments)] for buffer in self._buffers]
+            deferred.when_copied(filled, lambda *copies: self._arrived.append((moments, copies)))
+
+    def _catch_up(self) -> None:
+        # On the caller's thread: NumPy gives up the GIL at each of these calls, and another thread
+        # would interrupt training to take it back every time.
+        while self._arrived:
+            moments, copies = self._arrived.popleft()
+            rewards, dones, *success = (copy.numpy() for copy in copies)
+            for index, moment in enumerate(moments):
+                known = success[0][index] if success else None
+                self._ledger.catch_up(rewards[index], dones[index], known, moment)

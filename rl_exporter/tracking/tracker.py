@@ -1,0 +1,94 @@
+"""Turns the rewards and dones of many environments into steps and episodes."""
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import arguments, deferred
+from ..recorder import Recorder
+from .ledger import Ledger
+
+if TYPE_CHECKING:
+    from .blocks import Blocks
+
+
+class Tracker:
+    """From `run.tracker()`. Use each from one thread."""
+
+    def __init__(
+        self,
+        run: Recorder,
+        num_envs: int,
+        group: str,
+        gamma: float | None,
+        *,
+        resets_take_a_step: bool = False,
+    ) -> None:
+        """With `resets_take_a_step`, an environment's call after a done only resets it."""
+        num_envs = arguments.count("num_envs", num_envs, 1, 2**24)
+        self._shape = (num_envs,)
+        self._ledger = Ledger(run, num_envs, group, gamma, resets_take_a_step)
+        self._blocks: Blocks | None = None
+
+    def step(self, rewards: Any, dones: Any, *, success: Any = None) -> None:
+        """Count one step of every environment, and record the episodes of those that are done.
+
+        All arguments have shape (num_envs,). They may be arrays, or tensors on any device.
+        """
+        if not (type(rewards) is type(dones) is np.ndarray and success is self._blocks is None):
+            return self._step_any(rewards, dones, success)
+        if rewards.shape != self._shape or dones.shape != self._shape or dones.dtype != bool:
+            return self._step_any(rewards, dones, success)
+        try:
+            self._ledger.step(rewards, dones)
+        except TypeError:
+            arguments.numbers("rewards", rewards)
+            raise
+
+    def reset(self, mask: Any = None) -> None:
+        """Forget the unfinished episodes of all environments, or of those in a boolean mask."""
+        envs = slice(None) if mask is None else self._on_host("mask", mask).nonzero()[0]
+        self.flush()
+        self._ledger.reset(envs)
+
+    def flush(self) -> None:
+        """Wait for the GPU, and record the steps that are buffered there."""
+        if self._blocks:
+            self._blocks.flush()
+
+    def _step_any(self, rewards: Any, dones: Any, success: Any) -> None:
+        given = {"rewards": rewards, "dones": dones, "success": success}
+        if deferred.is_on_gpu(rewards) or deferred.is_on_gpu(dones) or self._blocks:
+            for argument, values in given.items():
+                if deferred.is_on_gpu(values):
+                    self._check_shape(argument, values.shape)
+                elif values is not None or argument != "success":
+                    given[argument] = self._on_host(argument, values)
+            (self._blocks or self._start_blocks(rewards, dones)).add(*given.values())
+        else:
+            self._ledger.step(
+                self._on_host("rewards", rewards),
+                self._on_host("dones", dones),
+                None if success is None else self._on_host("success", success),
+            )
+
+    def _start_blocks(self, rewards: Any, dones: Any) -> "Blocks":
+        from .blocks import Blocks
+
+        device = (rewards if deferred.is_on_gpu(rewards) else dones).device
+        self._blocks = Blocks(self._ledger, self._shape[0], device)
+        weakref.finalize(self, self._blocks.close).atexit = False
+        return self._blocks
+
+    def _on_host(self, argument: str, values: Any) -> NDArray[np.float64]:
+        if (shape := getattr(values, "shape", None)) is not None:
+            self._check_shape(argument, shape)
+        array = arguments.numbers(argument, values)
+        self._check_shape(argument, array.shape)
+        return array
+
+    def _check_shape(self, argument: str, shape: Any) -> None:
+        if shape != self._shape:
+            raise ValueError(f"{argument} has shape {tuple(shape)}, but must have {self._shape}")

@@ -1,0 +1,183 @@
+import copy
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from helpers import column, eventually, rows
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+
+def plain_loop(rewards, dones, gamma=1.0):
+    """(reward, length, step, discounted return) of each episode."""
+    episodes, paid = [], [[] for _ in rewards[0]]
+    for tick, (step_rewards, step_dones) in enumerate(zip(rewards, dones, strict=True), 1):
+        for env, (reward, done) in enumerate(zip(step_rewards, step_dones, strict=True)):
+            paid[env].append(float(reward))
+            if done:
+                discounted = sum(gamma**age * each for age, each in enumerate(paid[env]))
+                episodes.append((sum(paid[env]), len(paid[env]), tick * len(paid), discounted))
+                paid[env] = []
+    return np.array(episodes).reshape(-1, 4)
+
+
+def recorded(run, *columns):
+    run.close()
+    return np.array([column(run, name) for name in columns]).T
+
+
+@settings(max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(
+    seed=st.integers(0, 2**32),
+    envs=st.integers(1, 40),
+    steps=st.integers(1, 120),
+    chance=st.sampled_from([0, 0.02, 0.3, 1]),
+    kind=st.sampled_from(["float16", "float32", "float64", "int8"]),
+    convert=st.sampled_from([np.asarray, np.ndarray.tolist, lambda array: array.astype(float)]),
+)
+def test_the_tracker_matches_a_plain_loop(start, seed, envs, steps, chance, kind, convert):
+    random = np.random.default_rng(seed)
+    rewards = random.normal(0, 30, (steps, envs)).astype(kind)
+    dones = random.random((steps, envs)) < chance
+    run = start()
+    tracker = run.tracker(envs, gamma=0.9)
+    for step_rewards, step_dones in zip(rewards, dones, strict=True):
+        tracker.step(convert(step_rewards), convert(step_dones))
+    assert run.steps == steps * envs
+    expected = plain_loop(rewards, dones, 0.9)
+    np.testing.assert_allclose(
+        recorded(run, "reward", "length", "step"), expected[:, :3], atol=1e-9
+    )
+    np.testing.assert_allclose(column(run, "value", "values"), expected[:, 3], atol=1e-9)
+
+
+def test_half_precision_tensors_do_not_drift(run):
+    torch = pytest.importorskip("torch")
+    for kind in (torch.float16, torch.bfloat16):
+        tracker = run.tracker(1)
+        for step in range(1, 5001):
+            tracker.step(
+                torch.ones(1, dtype=kind, requires_grad=True), torch.tensor([step == 5000])
+            )
+    assert recorded(run, "reward", "length").tolist() == [[5000, 5000]] * 2
+
+
+def test_a_wrong_shape_gives_both_and_counts_nothing(run):
+    tracker = run.tracker(4)
+    with pytest.raises(ValueError, match=r"rewards has shape \(4, 1\), but must have \(4,\)"):
+        tracker.step(np.ones((4, 1)), np.ones(4, bool))
+    with pytest.raises(ValueError, match=r"dones has shape \(1,\), but must have \(4,\)"):
+        tracker.step(np.ones(4), [True])
+    with pytest.raises(TypeError, match="rewards"):
+        tracker.step(np.array(list("abcd")), np.ones(4, bool))
+    with pytest.raises(ValueError, match="gamma"):
+        run.tracker(4, gamma=2)
+    assert run.steps == 0
+    tracker.step(np.ones(4), np.ones(4, bool))
+    assert recorded(run, "reward", "length").tolist() == [[1, 1]] * 4
+
+
+def test_reset_success_copies_and_evaluation(run):
+    tracker = run.tracker(2, group="eval")
+    tracker.step([1, 1], [0, 0])
+    tracker = copy.deepcopy(tracker)
+    tracker.reset([True, False])
+    tracker.step([1, 1], [1, 1], success=[True, np.nan])
+    assert run.steps == 0
+    assert recorded(run, "reward").tolist() == [[1], [2]]
+    assert [(row["name"], row["value"]) for row in rows(run, "values")] == [("eval/success", "1.0")]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_logging_a_tensor_keeps_no_graph(run, device, recwarn):
+    torch = pytest.importorskip("torch")
+    activations = torch.ones(3, requires_grad=True, device=device) * 2
+    alive = weakref.ref(activations)
+    run.log(
+        loss=activations.square().sum(), half=torch.ones(1, dtype=torch.bfloat16, device=device)
+    )
+    del activations
+    gc.collect()
+    assert alive() is None
+    with pytest.raises(TypeError, match=r"loss .* shape \(2,\)"):
+        run.log(fine=1, loss=torch.ones(2, device=device))
+    eventually(lambda: run.summary().values == {"loss": 12, "half": 1})
+    assert not recwarn
+
+
+@pytest.fixture
+def no_sync():
+    import torch
+
+    torch.ones(1, device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    yield torch
+    torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["float32", "float16"])
+def test_4096_environments_on_a_gpu(run, no_sync, kind):
+    torch = no_sync
+    all_rewards = torch.randn(300, 4096, device="cuda", dtype=getattr(torch, kind))
+    all_dones = torch.rand(300, 4096, device="cuda") < 0.02
+    rewards, dones = all_rewards[0].clone(), all_dones[0].clone()
+    tracker = run.tracker(4096)
+    for step in range(300):
+        with torch.inference_mode(step < 100):
+            tracker.step(rewards.copy_(all_rewards[step]), dones.copy_(all_dones[step]))
+        if step == 0:
+            held = torch.cuda.memory_allocated()
+    assert torch.cuda.memory_allocated() <= held + 512
+    assert run.steps == 300 * 4096
+    torch.cuda.set_sync_debug_mode("default")
+    expected = plain_loop(all_rewards.cpu().numpy(), all_dones.cpu().numpy())
+    np.testing.assert_allclose(
+        recorded(run, "reward", "length", "step"), expected[:, :3], atol=1e-9
+    )
+
+
+@pytest.mark.gpu
+def test_no_call_waits_for_a_busy_gpu(run, no_sync):
+    torch = no_sync
+    one, tracker = torch.ones(1, device="cuda"), run.tracker(1, group="eval")
+
+    def record():
+        run.log(loss=one, plain=2)
+        run.episode(one, one, group="single")
+        run.episodes(one, [3], group="many")
+        tracker.step(one, one > 0, success=one)
+        run.step(one)
+
+    record()  # the first call allocates pinned memory
+    torch.cuda._sleep(4 * 10**9)
+    (busy := torch.cuda.Event()).record()
+    record()
+    one += 1
+    assert not busy.query()
+    torch.cuda.set_sync_debug_mode("default")
+    assert recorded(run, "reward").tolist() == [[1]] * 6
+    assert sorted(column(run, "value", "values")) == [1, 1, 1, 1, 2, 2]
+    assert run.steps == 2
+
+
+@pytest.mark.gpu
+def test_graph_capture_is_left_alone(run):
+    import time
+
+    import torch
+
+    rewards, dones = torch.ones(8, device="cuda"), torch.ones(8, dtype=torch.bool, device="cuda")
+    tracker, graph = run.tracker(8), torch.cuda.CUDAGraph()
+    for _ in range(65):
+        tracker.step(rewards, dones)
+    run.log(loss=rewards[0])
+    with torch.cuda.graph(graph):
+        rewards += 1
+        tracker.step(rewards, dones)
+        run.log(loss=rewards[0])
+        time.sleep(9)  # long enough for every probe to run
+    graph.replay()
+    tracker.step(rewards, dones)
+    assert recorded(run, "reward").ravel().tolist() == [1] * 8 * 65 + [2] * 8
