@@ -32,5 +32,5 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(PIP) "pip>=25.1"
-	$(PIP) --editable ".[gym,sb3,torch]" --group dev
+	$(PIP) --editable ".[gym,otlp,report,sb3,tensorboard,torch]" --group dev
 	touch $@

@@ -2,17 +2,19 @@
 
 import contextlib
 import os
+import socket
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .folder import recovery
 from .folder.keeper import Keeper
 from .folder.placement import Placement, place
 from .hardware.machine import Machine
 from .health import Health, Loop, every
-from .outputs import console, discovery
+from .outputs import console, discovery, otlp_settings
 from .outputs.endpoint import Endpoint
 from .outputs.folder import FolderOutput
 from .settings import Settings
@@ -21,6 +23,11 @@ from .spool import board, figures, store
 from .spool.store import Spool
 from .training.totals import Totals
 from .view import View
+
+if TYPE_CHECKING:
+    from .outputs.otlp import OtlpOutput
+
+_OTLP_SECONDS = 2.0  # at close, for the last push
 
 Place = Callable[[Settings], contextlib.AbstractContextManager[Placement]]
 
@@ -36,6 +43,9 @@ class Exporter:
         with contextlib.ExitStack() as undo:
             self.endpoint = Endpoint(settings, health)
             undo.callback(self.endpoint.close)
+            self._otlp = self._make_otlp()
+            if settings.tensorboard:
+                from .outputs.tensorboard import TensorBoardOutput
             with place(settings) as self.placement:
                 self.spool = Spool.create(self.placement.part)
                 undo.callback(store.remove, self.spool.path)
@@ -51,6 +61,10 @@ class Exporter:
         totals = Totals(self.spool, settings, health)
         self.view = View(totals, machine, health, self.spool.board, self._keeper.attempt)
         self.labels = {"run": settings.name, "run_id": self.placement.folder.name} | settings.labels
+        self._tensorboard = None
+        if settings.tensorboard:
+            part, attempt = self.placement.part, self.placement.attempt
+            self._tensorboard = TensorBoardOutput(part, attempt, settings.config)
         self._start()
 
     def close(self, ending: Ending) -> None:
@@ -65,6 +79,8 @@ class Exporter:
             for loop in self._loops:
                 loop.stop()
             self._folder.close(ending)
+            if self._otlp:
+                self._otlp.close(ended + (0.5 if ending.state == "interrupted" else _OTLP_SECONDS))
             if ending.state != "interrupted":
                 self._wait_for_scrapers(ended)
         finally:
@@ -74,6 +90,21 @@ class Exporter:
             if self._announcement:
                 with contextlib.suppress(OSError):
                     self._announcement.unlink()
+
+    def _make_otlp(self) -> "OtlpOutput | None":
+        if not (wanted := otlp_settings.resolve(self.settings.otlp_endpoint)):
+            return None
+        try:
+            from .outputs.otlp import OtlpOutput
+
+            port = self.endpoint.address.rpartition(":")[2]
+            return OtlpOutput(wanted, f"{socket.gethostname()}:{port}")
+        except ModuleNotFoundError as missing:
+            if self.settings.otlp_endpoint:
+                raise
+            # A cluster may set the variables for every job, and that must not stop this one.
+            self.health.warn(f"the OTEL_* variables are ignored: {missing}")
+            return None
 
     def _set_starting_totals(self) -> None:
         shared, placement = self.spool.board, self.placement
@@ -92,8 +123,12 @@ class Exporter:
         self._announcement = self._announce()
 
         summary_every = self._print_every or console.DEFAULT_SECONDS
-        self._folder = FolderOutput(self._keeper, self.spool, view, health, summary_every)
+        self._folder = FolderOutput(
+            self._keeper, self.spool, view, health, summary_every, self._tensorboard
+        )
         self._loops = [Loop("the training totals", 1, self._tick, health)]
+        if self._otlp:
+            self._loops.append(self._otlp.start(view.snapshot, self.labels, health))
         if self._print_every:
             line = every(self._print_every, lambda: console.say(view.summary()))
             self._loops.append(Loop("the console", min(self._print_every, 1), line, health))

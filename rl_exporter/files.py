@@ -1,9 +1,10 @@
-"""Replacing a file so that a reader, or a crash, sees the old one or the new one."""
+"""Writing files so that a reader, or a crash, sees all of a change or none of it."""
 
+import io
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -30,3 +31,15 @@ def replacing(path: Path, *, durable: bool) -> Iterator[BinaryIO]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def append_whole(file: io.FileIO, data: bytes) -> None:
+    """If the disk fills partway, take back what was written."""
+    size, rest = file.tell(), memoryview(data)
+    try:
+        while rest:
+            rest = rest[file.write(rest) :]
+    except OSError:
+        with suppress(OSError):
+            file.truncate(size)
+        raise

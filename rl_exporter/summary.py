@@ -1,5 +1,6 @@
 """A run's current figures. What is not known yet is None."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -45,9 +46,7 @@ class Summary:
 
     def _main_groups(self) -> list[GroupSummary]:
         rewarded = {name: g for name, g in self.groups.items() if g.reward_mean is not None}
-        if "train" in rewarded:
-            return [rewarded["train"]]
-        return [g for name, g in rewarded.items() if name != "eval"] or list(rewarded.values())
+        return [rewarded[name] for name in main_groups(rewarded)]
 
     def __str__(self) -> str:
         """The one-line summary of the console and log.txt."""
@@ -70,6 +69,11 @@ class Summary:
         if self.seconds_left:
             parts.append(f"{timedelta(seconds=round(min(self.seconds_left, 1e10)))} left")
         return " | ".join(parts)
+
+
+def main_groups(names: Collection[str]) -> list[str]:
+    """The groups that stand for a run: "train", or else all but "eval", or else "eval"."""
+    return ["train"] if "train" in names else [n for n in names if n != "eval"] or list(names)
 
 
 def _rate(per_second: float) -> str:

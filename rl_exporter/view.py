@@ -1,6 +1,5 @@
 """A live run as its outputs see it: one snapshot of training, hardware and the exporter itself."""
 
-import platform
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,7 +46,7 @@ class View:
 
 
 def attempt_points(attempt: Attempt, device: str | None, state: str) -> list[Point]:
-    versions = (platform.python_version(), provenance.VERSION)
+    versions = (attempt.python_version, attempt.exporter_version)
     about = (attempt.host, attempt.git_revision or "", device or "", *versions)
     state = state if state in _STATES else "failed"
     return [

@@ -1,6 +1,7 @@
 """Keeps a live attempt's folder up to date. After the start, only one thread calls this."""
 
 import os
+import platform
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -57,6 +58,8 @@ class Keeper:
             url=url,
             spool=str(spool.path),
             git_revision=self.manifest.git_revision,
+            python_version=platform.python_version(),
+            exporter_version=provenance.VERSION,
             config=settings.config,
             step=placement.step,
             host_step=int(spool.board.host_step()),

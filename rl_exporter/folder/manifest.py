@@ -33,6 +33,8 @@ class Attempt:
     url: str
     spool: str | None
     git_revision: str | None
+    python_version: str
+    exporter_version: str
     config: dict[str, Any]
     state: str = "running"  # then finished, failed, interrupted or killed
     ended: float | None = None

@@ -1,6 +1,5 @@
 """The three CSV files: their columns, appending, and mending a torn end."""
 
-import contextlib
 import csv
 import io
 import os
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import catalog
+from ..files import append_whole
 
 _TAIL_BYTES = 65536
 _ROW_START = re.compile(rb"\n(?=\d+\.\d+,\d+,\d+,)")
@@ -32,19 +32,11 @@ class Table(NamedTuple):
         writer = csv.writer(text, lineterminator="\n")
         # Opened each time, so that other hosts on NFS see the rows and a removed file comes back.
         with (part / self.file).open("ab", buffering=0) as file:
-            if not (size := file.tell()):
+            if not file.tell():
                 writer.writerow(self.columns)
             writer.writerows(rows)
-            data = memoryview(text.getvalue().encode())
-            written = 0
-            try:
-                while written < len(data):
-                    written += file.write(data[written:])
-            except OSError:
-                with contextlib.suppress(OSError):
-                    file.truncate(size)
-                raise
-        return size + written
+            append_whole(file, text.getvalue().encode())
+            return file.tell()
 
     def cut_to(self, part: Path, size: int) -> None:
         if self.size(part) > size:
@@ -53,6 +45,17 @@ class Table(NamedTuple):
     def whole_size(self, part: Path) -> int:
         """The size without a last row that is torn, or is still being written."""
         return self._tail(part)[0]
+
+    def is_as_written(self, part: Path) -> bool:
+        """False once a spreadsheet has saved it in its own way."""
+        with (part / self.file).open("rb") as file:
+            return file.readline(_TAIL_BYTES) == f"{','.join(self.columns)}\n".encode()
+
+    def row_start_near_end(self, part: Path, distance: int) -> int:
+        with (part / self.file).open("rb") as file:
+            offset = file.seek(max(self.size(part) - distance, 0))
+            found = _ROW_START.search(file.read(_TAIL_BYTES))
+        return offset + found.end() if found and offset else 0
 
     def last_row(self, part: Path) -> dict[str, str] | None:
         row = self._tail(part)[1].decode(errors="replace")
@@ -81,9 +84,8 @@ def _by_column(*metrics: catalog.Metric) -> dict[str, catalog.Metric]:
 
 
 # Headers never change within a format version.
-HOST_COLUMNS = {"host_step": catalog.GLOBAL_STEP} | _by_column(
-    catalog.STEPS,
-    catalog.UPDATES,
+PROGRESS = {"host_step": catalog.GLOBAL_STEP} | _by_column(catalog.STEPS, catalog.UPDATES)
+HOST_COLUMNS = PROGRESS | _by_column(
     catalog.STEP_RATE,
     catalog.UPDATE_RATE,
     catalog.WORKERS,

@@ -43,25 +43,31 @@ class Format:
     def __init__(self, accept: str, labels: Mapping[str, str]) -> None:
         self._encode: Callable[[Any], bytes] = choose_encoder(accept)[0]
         self._labels = labels
-        self.template = functools.lru_cache(_MAX_TEMPLATES)(self._template)
+        self._template_for = functools.lru_cache(_MAX_TEMPLATES)(self._template)
 
     def encode(self, families: Iterable[Family]) -> bytes:
         return self._encode(_Collected(families))
 
     def text(self, points: Iterable[Point]) -> str:
         by_header: defaultdict[str, list[str]] = defaultdict(list)
-        for metric, value, labels in points:
-            numbers: tuple[object, ...]
-            if isinstance(value, Distribution):
-                header, lines = self.template(metric, labels, value.bounds)
-                numbers = tuple(itertools.accumulate(value.counts))
-                if _has_sum(metric):
-                    numbers += (numbers[-1], _spell(value.total))
-            else:
-                header, lines = self.template(metric, labels, ())
-                numbers = (_spell(value),)
-            by_header[header].append(lines % numbers)
+        for point in points:
+            header, lines = self._fill(point)
+            by_header[header].append(lines)
         return "".join(header + "".join(series) for header, series in by_header.items())
+
+    def samples_at(self, points: Iterable[Point], when: float) -> str:
+        """Lines with a timestamp, and no headers. A line end in a label is always escaped."""
+        return "".join(self._fill(point)[1] for point in points).replace("\n", f" {when:.3f}\n")
+
+    def _fill(self, point: Point) -> tuple[str, str]:
+        metric, value, labels = point
+        if not isinstance(value, Distribution):
+            header, lines = self._template_for(metric, labels, ())
+            return header, lines % _spell(value)
+        header, lines = self._template_for(metric, labels, value.bounds)
+        counts = tuple(itertools.accumulate(value.counts))
+        sums = (counts[-1], _spell(value.total)) if _has_sum(metric) else ()
+        return header, lines % (counts + sums)
 
     def _template(
         self, metric: Metric, label_values: tuple[str, ...], bounds: tuple[float, ...]

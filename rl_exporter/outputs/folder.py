@@ -1,14 +1,19 @@
 """The run folder as an output: one thread does all its I/O, so a slow disk holds up no other."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ..folder import recovery
 from ..folder.keeper import Keeper
 from ..health import Health, Loop, every
 from ..shutdown import Ending
 from ..spool.batch import Batch
+from ..spool.board import CLOCK_OFFSET
 from ..spool.store import Spool
 from ..view import View
+
+if TYPE_CHECKING:
+    from .tensorboard import TensorBoardOutput
 
 _SOURCE = "writing the run folder"
 _WRITE_SECONDS = recovery.HEARTBEAT_SECONDS / 2  # records are safe in the spool meanwhile
@@ -17,8 +22,16 @@ _PATIENCE_SECONDS = 5.0  # at close, for a disk that makes no progress
 
 class FolderOutput:
     def __init__(
-        self, keeper: Keeper, spool: Spool, view: View, health: Health, summary_every: float
+        self,
+        keeper: Keeper,
+        spool: Spool,
+        view: View,
+        health: Health,
+        summary_every: float,
+        tensorboard: "TensorBoardOutput | None",
     ) -> None:
+        self._board = spool.board
+        self._tensorboard = tensorboard
         self._keeper = keeper
         self._view = view
         self._health = health
@@ -63,6 +76,9 @@ class FolderOutput:
 
     def _after_batch(self, batch: Batch) -> None:
         self._free_spool()
+        if self._tensorboard:
+            with self._health.guard("TensorBoard"):
+                self._tensorboard.write_batch(batch, self._board.header[CLOCK_OFFSET])
 
     def _free_spool(self) -> None:
         self._keeper.archive.delete_segments(self._view.totals.reader.positions)
@@ -72,7 +88,12 @@ class FolderOutput:
 
     def _write_sample(self) -> None:
         self._keeper.write_sample(self._view.totals.progress_points() + self._view.machine.points())
+        if self._tensorboard:
+            with self._health.guard("TensorBoard"):
+                step = int(self._board.global_step())
+                self._tensorboard.write_snapshot(self._view.snapshot(), step)
 
     def _finish(self) -> None:
-        self._do(self._update_manifest, self._write_sample, self._keeper.write_notes)
+        self._do(self._write_records, self._update_manifest, self._write_sample)
+        self._do(self._keeper.write_notes)
         self._keeper.finish(self._ending, self._after_batch)
