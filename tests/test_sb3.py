@@ -15,12 +15,15 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNorm
 
 from rl_exporter.integrations.sb3 import ExporterCallback, model_state  # noqa: E402
 
-SMALL = {"policy_kwargs": {"net_arch": [8]}, "seed": 0}
 torch.set_num_threads(1)
 
 
+def small():
+    return {"policy_kwargs": {"net_arch": [8]}, "seed": 0}
+
+
 def ppo(env):
-    return sb3.PPO("MlpPolicy", env, n_steps=128, batch_size=64, n_epochs=2, **SMALL)
+    return sb3.PPO("MlpPolicy", env, n_steps=128, batch_size=64, n_epochs=2, **small())
 
 
 def logged(run, name):
@@ -98,7 +101,7 @@ def test_off_policy_with_evaluations_and_a_resume(start, name):
     def build():
         env = VecNormalize(make_vec_env(task))
         options = {"learning_starts": 200, "train_freq": 4, "buffer_size": 1000}
-        return getattr(sb3, name)("MlpPolicy", env, batch_size=8, **options, **SMALL)
+        return getattr(sb3, name)("MlpPolicy", env, batch_size=8, **options, **small())
 
     run, model = start(), build()
     checkpoints = run.checkpoints(model_state(model), every_steps=200)

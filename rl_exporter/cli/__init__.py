@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 
 from ..provenance import VERSION
-from . import demo, stack
+from . import demo, export, plot, show, stack, watch
 
-_COMMANDS = (demo, stack)
+_COMMANDS = (demo, show, plot, export, watch, stack)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,39 @@
+"""Serve hardware and memory metrics for a training that is already running, until it exits."""
+
+import argparse
+import contextlib
+import re
+import time
+from pathlib import Path
+
+import psutil
+
+from ..settings import resolve
+from ..start import start_run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pid", metavar="PID", type=int, help="the training's main process")
+    parser.add_argument("--name", help="the run's name (default: the process's script)")
+    parser.add_argument("--port", type=int, help="default: the first free one from 9464")
+    parser.add_argument("--directory", help="the root of the run folders (default: runs)")
+    parser.add_argument("--memory-limit", metavar="BYTES", type=float, help="such as 8e9")
+    parser.add_argument("--ram-threshold", metavar="SHARE", type=float, help="default: 0.9")
+
+
+def run(options: argparse.Namespace) -> None:
+    try:
+        process = psutil.Process(options.pid)
+        process.environ()  # it says which GPUs are the run's
+        scripts = [Path(word).stem for word in process.cmdline() if word.endswith(".py")]
+        name = options.name or re.sub(r"[/\\]", "-", [*scripts, process.name()][0])
+    except psutil.NoSuchProcess:
+        raise ValueError(f"there is no process {options.pid}") from None
+    except psutil.AccessDenied:
+        raise PermissionError(f"process {options.pid} belongs to another user") from None
+    settings = resolve(**vars(options) | {"name": name})
+    with start_run(settings, pid=options.pid) as run:
+        print(f"Metrics: {run.url}\nFolder:  {run.directory}", flush=True)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)

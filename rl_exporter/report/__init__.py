@@ -1,0 +1,1 @@
+"""Reading run folders, and other tools' CSV files, for the command line."""

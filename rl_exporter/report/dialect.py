@@ -1,0 +1,67 @@
+"""Finds the header of a CSV file as people save it, and how its numbers are written."""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from ..folder.manifest import RunFolderError
+
+_SAMPLE_BYTES = 65536
+_MAX_TITLE_LINES = 50
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-"]
+GROUPING = "[ \u00a0\u202f'\u2019]"
+
+
+class Dialect(NamedTuple):
+    encoding: str
+    delimiter: str
+    skip_lines: int  # up to and including the header
+    columns: list[str]  # in lower case, with underscores
+    sample: list[list[str]]
+
+    def cells(self, column: str) -> list[str]:
+        index = self.columns.index(column)
+        return [cell for row in self.sample if (cell := "".join(row[index : index + 1]).strip())]
+
+    def is_numeric(self, column: str) -> bool:
+        number = rf"[-+\u2212]?([\d.,]|{GROUPING})+(e[-+]?\d+)?|[-+]?(nan|inf)"
+        cells = [cell for cell in self.cells(column) if cell not in MISSING]
+        return bool(cells) and all(re.fullmatch(number, cell, re.I) for cell in cells[:5])
+
+
+def sniff(path: Path, is_header: Callable[[list[str]], bool], expected: str) -> Dialect:
+    with path.open("rb") as file:
+        head = file.read(_SAMPLE_BYTES)
+    encoding = json.detect_encoding(head)  # UTF-8, 16 or 32, with or without a BOM
+    lines = re.split(r"\r\n|\r|\n", head.decode(encoding, "replace").replace("\0", ""))
+    if len(head) == _SAMPLE_BYTES:
+        lines.pop()  # it may be cut short
+    for number, line in enumerate(lines[:_MAX_TITLE_LINES], 1):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            columns = [re.sub(r"\W+", "_", cell.lower()).strip("_") for cell in cells]
+            if is_header(columns):
+                sample = list(csv.reader(lines[number:], delimiter=delimiter))
+                return Dialect(encoding, delimiter, number, columns, sample)
+    cause = f"has no header with {expected}" if head.strip() else "is empty"
+    raise RunFolderError(f"{path} {cause}")
+
+
+def decimal_mark(path: Path, dialect: Dialect, columns: Iterable[str]) -> str:
+    """From the numbers themselves: 1.5 and 1,234.5 show it, and 1.234 could be either."""
+    unsure = None
+    for cell in (cell for column in columns for cell in dialect.cells(column)):
+        marks = re.findall("[.,]", cell)
+        if re.fullmatch(r"\D?[1-9]\d{0,2}[.,]\d{3}", cell):
+            unsure = unsure or cell
+        elif marks:
+            return marks[-1] if marks.count(marks[-1]) == 1 else ",."[marks[-1] == ","]
+    if unsure and ("," in unsure or dialect.delimiter != ","):
+        raise RunFolderError(
+            f"{path}: {unsure!r} may have a decimal mark or a thousands separator. "
+            "Save the file with plain numbers, such as 1234 or 1.2340"
+        )
+    return "," if dialect.delimiter == ";" else "."

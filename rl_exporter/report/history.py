@@ -1,0 +1,105 @@
+"""A run's surviving history: its rows, less the passes that a restore went back on."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..folder import tables
+from ..folder.manifest import Attempt
+from ..folder.tables import Table
+from .reading import Column, Piece, read_table
+from .runs import Part, StoredRun
+
+_CLOCK_SLACK = 0.002  # rows are stamped to the millisecond
+
+
+class Stretch(NamedTuple):
+    """Training between one start or restore and the next."""
+
+    attempt: int
+    start: float = -math.inf
+    first_step: float = 0
+    origin: int | None = None  # the attempt whose checkpoint it began from
+    stop: float = math.inf
+    last_step: float = math.inf
+
+
+class Curve(NamedTuple):
+    steps: Column
+    values: Column
+
+
+def surviving_stretches(attempts: dict[int, list[Attempt]]) -> list[Stretch]:
+    stretches = [s for number, hosts in attempts.items() for s in _stretches(number, hosts)]
+    surviving: list[Stretch] = []
+    limit, origin = math.inf, None
+    for stretch in reversed(stretches):
+        if origin is None or (stretch.attempt == origin and stretch.first_step <= limit):
+            surviving.append(stretch._replace(last_step=limit))
+            origin = stretch.origin
+            limit = limit if origin is None else stretch.first_step
+    return surviving
+
+
+def _stretches(number: int, hosts: list[Attempt]) -> list[Stretch]:
+    restores = list(max(hosts, key=lambda host: len(host.restores)).restores)
+    ended = all(host.state != "running" for host in hosts)
+    if restores and ended and max(host.step for host in hosts) <= restores[-1].step:
+        restores.pop()  # no training followed, as when the best is restored to be evaluated
+    stretches = [Stretch(number)]
+    for index, restore in enumerate(restores):
+        start = restore.time - _CLOCK_SLACK
+        if index == 0 and restore.attempt < number:  # the restore with which an attempt begins
+            stretches, start = [], -math.inf
+        else:
+            stretches[-1] = stretches[-1]._replace(stop=restore.time + _CLOCK_SLACK)
+        stretches.append(Stretch(number, start, restore.step, restore.attempt))
+    return stretches
+
+
+def surviving_rows(
+    run: StoredRun, part: Part, table: Table, columns: Sequence[str], last_bytes: int | None = None
+) -> Iterator[Piece]:
+    stretches = surviving_stretches(run.attempts)
+    needed = ["step", "attempt"] if len(run.attempts) > 1 or len(stretches) > 1 else ["step"]
+    if any(math.isfinite(stretch.start) for stretch in stretches):
+        needed.append("time")
+    for piece in read_table(part.path, table, [*{*needed, *columns}], last_bytes):
+        steps = piece.columns["step"]
+        kept = np.zeros(len(steps), bool)
+        for stretch in stretches:
+            inside = (steps >= stretch.first_step) & (steps <= stretch.last_step)
+            if "attempt" in needed:
+                inside &= piece.columns["attempt"] == stretch.attempt
+            if "time" in needed:
+                times = piece.columns["time"]
+                inside &= (times >= stretch.start) & (times <= stretch.stop)
+            kept |= inside
+        yield piece._replace(columns={name: piece.columns[name][kept] for name in columns})
+
+
+def curves(
+    run: StoredRun, table: Table, last_bytes: int | None = None, most: int = 1000
+) -> dict[str, Curve]:
+    """Rewards by group, or values by name, in order of step. Only the first `most` are read."""
+    key, value = ("group", "reward") if table is tables.EPISODES else ("name", "value")
+    found: dict[str, tuple[list[Column], list[Column]]] = {}
+    for part in run.parts:
+        for columns, texts in surviving_rows(run, part, table, ("step", key, value), last_bytes):
+            for index, name in enumerate(texts):
+                if name in found or len(found) < most:
+                    chosen = columns[key] == index
+                    steps, values = found.setdefault(name, ([], []))
+                    steps.append(columns["step"][chosen])
+                    values.append(columns[value][chosen])
+    joined = {name: in_order(*map(np.concatenate, found.pop(name))) for name in list(found)}
+    return {name: curve for name, curve in joined.items() if len(curve.steps)}
+
+
+def in_order(steps: Column, values: Column) -> Curve:
+    if (steps[1:] >= steps[:-1]).all():
+        return Curve(steps, values)
+    order = steps.argsort(kind="stable")
+    return Curve(steps[order], values[order])

@@ -1,0 +1,78 @@
+"""What `show` says of a run."""
+
+from typing import Any
+
+import numpy as np
+
+from ..folder import saves, tables
+from ..summary import main_groups
+from . import history
+from .reading import read_table, whole
+from .runs import StoredRun, worst_state
+
+_TAIL_BYTES = 2 << 20
+
+
+def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
+    """`brief` reads only the end of the episodes, and leaves out what needs all of them."""
+    manifest = run.manifest
+    last_bytes = max(_TAIL_BYTES, 200 * manifest.window) if brief else None
+    groups = {}
+    for name, (_, rewards) in history.curves(run, tables.EPISODES, last_bytes).items():
+        finite = rewards[np.isfinite(rewards)]
+        groups[name] = {
+            "episodes": len(rewards),
+            "reward_mean": float(finite[-manifest.window :].mean()) if len(finite) else None,
+            "reward_best": float(finite.max()) if len(finite) else None,
+        }
+    means = {name: mean for name, g in groups.items() if (mean := g["reward_mean"]) is not None}
+    main = [means[name] for name in main_groups(means)]
+    checkpoints = [str(saves.directory(run.folder) / s.file) for s in saves.listing(run.folder)]
+    facts = {
+        "name": manifest.name,
+        "run_id": manifest.run_id,
+        "labels": manifest.labels,
+        "folder": str(run.folder),
+        "state": run.state,
+        "step": sum(attempt.host_step for attempt in run.latest),
+        "total_steps": manifest.total_steps,
+        "episodes": sum(attempt.host_episodes for attempt in run.latest),
+        "reward_mean": sum(main) / len(main) if main else None,
+        "updated": max((a.ended or a.started for a in run.latest), default=manifest.created),
+    }
+    if brief:
+        return facts
+    return facts | {
+        "groups": groups,
+        "window": manifest.window,
+        **_peak_memory(run),
+        "device": manifest.device,
+        "git_revision": manifest.git_revision,
+        "config": manifest.config,
+        "checkpoints": checkpoints,
+        "attempts": [
+            {
+                "number": number,
+                "state": worst_state(hosts),
+                "started": min(host.started for host in hosts),
+                "ended": max(host.ended or host.started for host in hosts),
+                "hosts": {host.host: host.state for host in hosts},
+                "urls": [host.url for host in hosts if host.state == "running"],
+                "error": next((host.error for host in hosts if host.error), None),
+            }
+            for number, hosts in run.attempts.items()
+        ],
+    }
+
+
+def _peak_memory(run: StoredRun) -> dict[str, int | None]:
+    """On the host where it was highest."""
+    columns = ("memory_used_bytes", "memory_limit_bytes", "process_tree_memory_bytes")
+    pieces = (p for part in run.parts for p in read_table(part.path, tables.SYSTEM, columns))
+    used, limit, tree = map(np.nan_to_num, whole(pieces, columns).columns.values())
+    peak = int(used.argmax()) if used.any() else None
+    return {
+        "peak_memory_bytes": None if peak is None else int(used[peak]),
+        "memory_limit_bytes": None if peak is None else int(limit[peak]),
+        "peak_process_memory_bytes": int(tree.max(initial=0)) or None,
+    }

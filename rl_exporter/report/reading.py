@@ -1,0 +1,154 @@
+"""Reads CSV files in pieces of bounded size, with PyArrow."""
+
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..extras import needs
+from ..folder.manifest import RunFolderError
+from ..folder.tables import Table
+from .dialect import GROUPING, MISSING, Dialect, decimal_mark, sniff
+
+with needs("report"):
+    import pyarrow
+    import pyarrow.compute as compute
+    import pyarrow.csv
+    from tqdm import tqdm
+
+Column = NDArray[np.float64]
+_TEXT_COLUMNS = ("group", "name", "uuid")
+_BLOCK_BYTES = 1 << 20
+
+
+class Piece(NamedTuple):
+    """Rows of a file. A text column holds indexes into `texts`, and an empty cell is NaN."""
+
+    columns: dict[str, Column]
+    texts: list[str]
+
+
+def progress(name: str, total: float, unit: str = "B") -> Any:
+    """On a terminal, and only once the work has taken a second."""
+    return tqdm(
+        desc=name, total=total, unit=unit, unit_scale=True, delay=1, leave=False, disable=None
+    )
+
+
+def read_table(
+    part: Path, table: Table, columns: Sequence[str], last_bytes: int | None = None
+) -> Iterator[Piece]:
+    """One of a run's own files, which may be growing. `last_bytes` reads only about its end."""
+    path = part / table.file
+    if not table.size(part):
+        return
+    dialect = sniff(path, lambda found: set(columns) <= set(found), ", ".join(columns))
+    span = (0, path.stat().st_size)
+    if table.is_as_written(part):
+        span = (
+            table.row_start_near_end(part, last_bytes) if last_bytes else 0,
+            table.whole_size(part),
+        )
+    for piece in read(path, dialect, columns, span):
+        yield piece._replace(texts=[text.removeprefix("'") for text in piece.texts])
+
+
+def read(
+    path: Path, dialect: Dialect, columns: Sequence[str], span: tuple[int, int] | None = None
+) -> Iterator[Piece]:
+    start, stop = span or (0, path.stat().st_size)
+    mark = decimal_mark(path, dialect, (c for c in columns if c not in _TEXT_COLUMNS))
+    if not any(dialect.sample):
+        return
+    names = {column: str(dialect.columns.index(column)) for column in columns}
+    blank = f' \t"{dialect.delimiter}'
+    with path.open("rb") as file, progress(path.name, stop - start) as bar:
+        file.seek(start)
+        try:
+            for batch in pyarrow.csv.open_csv(
+                _Span(file, stop, bar),
+                pyarrow.csv.ReadOptions(
+                    block_size=_BLOCK_BYTES,
+                    skip_rows=0 if start else dialect.skip_lines,
+                    column_names=[str(index) for index in range(len(dialect.columns))],
+                    encoding=dialect.encoding.removesuffix("-sig"),
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=dialect.delimiter,
+                    newlines_in_values=True,
+                    invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
+                ),
+                pyarrow.csv.ConvertOptions(
+                    include_columns=list(names.values()),
+                    column_types=dict.fromkeys(names.values(), pyarrow.binary()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            ):
+                yield _piece({c: batch.column(name) for c, name in names.items()}, mark, path)
+        except (pyarrow.ArrowInvalid, UnicodeError) as error:
+            raise RunFolderError(f"{path}: {error}") from None
+
+
+def _piece(cells: dict[str, Any], mark: str, path: Path) -> Piece:
+    piece = Piece({}, [])
+    for name, column in cells.items():
+        if name in _TEXT_COLUMNS:
+            encoded = column.fill_null(b"").dictionary_encode()
+            piece.texts.extend(t.decode(errors="replace") for t in encoded.dictionary.to_pylist())
+            piece.columns[name] = encoded.indices.to_numpy().astype(float)
+        else:
+            try:
+                numbers = _numbers(column, mark)
+            except pyarrow.ArrowInvalid as error:
+                raise RunFolderError(f"{path}, column {name}: {error}") from None
+            piece.columns[name] = numbers.to_numpy(zero_copy_only=False)
+    return piece
+
+
+def _numbers(cells: Any, mark: str) -> Any:
+    if mark == ".":
+        try:
+            return cells.cast(pyarrow.float64())
+        except pyarrow.ArrowInvalid:
+            pass  # then they are written for people to read
+    text = compute.utf8_trim_whitespace(cells.cast(pyarrow.string()))
+    text = compute.if_else(compute.is_in(text, pyarrow.array(MISSING)), None, text)
+    other = ",."[mark == ","]
+    separator = f"(?:{GROUPING}|[{other}])"
+    grouped = compute.match_substring_regex(
+        text, rf"^\D?\d{{1,3}}({separator}\d{{3}})+([{mark}]\d*)?$"
+    )
+    text = compute.if_else(grouped, compute.replace_substring_regex(text, separator, ""), text)
+    text = compute.replace_substring(compute.replace_substring(text, "\u2212", "-"), mark, ".")
+    return text.cast(pyarrow.float64())
+
+
+class _Span(io.RawIOBase):
+    """A file up to an offset, which moves a progress bar as it is read."""
+
+    def __init__(self, file: io.BufferedReader, stop: int, bar: Any) -> None:
+        self._file, self._stop, self._bar = file, stop, bar
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        left = 0 if self._file.closed else self._stop - self._file.tell()
+        data = self._file.read(left if size < 0 else min(size, left)) if left else b""
+        self._bar.update(len(data))
+        return data
+
+
+def whole(pieces: Iterator[Piece], columns: Sequence[str]) -> Piece:
+    """All the pieces as one."""
+    ids: dict[str, int] = {}
+    parts: dict[str, list[Column]] = {name: [np.empty(0)] for name in columns}
+    for piece in pieces:
+        renumbered = np.array([ids.setdefault(text, len(ids)) for text in piece.texts], float)
+        for name, column in piece.columns.items():
+            parts[name].append(renumbered[column.astype(int)] if name in _TEXT_COLUMNS else column)
+    return Piece({name: np.concatenate(parts.pop(name)) for name in columns}, list(ids))

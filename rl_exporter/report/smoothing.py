@@ -1,0 +1,43 @@
+"""A line and its band, from one run's points or from several seeds'."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .history import Curve
+from .reading import Column
+
+_POINTS = 400
+_MAX_WINDOW_SAMPLE = 20_000  # for the band; the mean takes every point
+
+
+class Band(NamedTuple):
+    steps: Column
+    middle: Column
+    low: Column
+    high: Column
+
+
+def smooth(curve: Curve, window: int | None) -> Band:
+    """The mean, and percentiles 10 to 90, of a window that is centred on each point."""
+    finite = np.isfinite(curve.values)
+    steps, values = curve if finite.all() else (curve.steps[finite], curve.values[finite])
+    count = len(values)
+    window = window or max(count // 30, min(count // 8, 10), 1)
+    centres = np.unique(np.linspace(0, count - 1, min(count, _POINTS)).round().astype(int))
+    rows = []
+    for centre in centres:
+        start, stop = max(centre - window // 2, 0), centre + (window + 1) // 2
+        near = values[start:stop]
+        band = np.percentile(near[:: 1 + len(near) // _MAX_WINDOW_SAMPLE], (10, 90))
+        rows.append((steps[centre], near.mean(), *band))
+    return Band(*np.array(rows).reshape(-1, 4).T)
+
+
+def across_seeds(seeds: list[Band]) -> Band:
+    """The mean and standard deviation of the seeds that have got as far as each step."""
+    first, last = min(seed.steps[0] for seed in seeds), max(seed.steps[-1] for seed in seeds)
+    steps = np.linspace(first, last, _POINTS)
+    lines = np.ma.masked_invalid([np.interp(steps, s.steps, s.middle, right=np.nan) for s in seeds])
+    mean, spread = lines.mean(0).filled(np.nan), lines.std(0).filled(np.nan)
+    return Band(steps, mean, mean - spread, mean + spread)

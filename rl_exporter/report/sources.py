@@ -1,0 +1,104 @@
+"""What `plot` can draw: run folders, plain CSV files, and Stable-Baselines3's monitor files."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..folder import manifest, tables
+from ..folder.manifest import RunFolderError
+from . import history, runs
+from .dialect import sniff
+from .history import Curve, in_order
+from .reading import Column, read, whole
+from .runs import StoredRun
+
+_STEPS = ("timestep", "timesteps", "time_step", "step", "steps", "global_step", "total_timesteps")
+_LENGTHS = ("l", "length", "episode_length")
+_REWARDS = ("reward", "rewards", "r", "return", "episode_reward", "episodic_return")
+_NOT_VALUES = {*_STEPS, *_LENGTHS, *_REWARDS, "", "t", "time", "attempt", "episode", "duration"}
+
+# title: (column, divisor)
+_HARDWARE = {
+    "RAM (GiB)": ("memory_used_bytes", 2**30),
+    "CPU use (%)": ("cpu_utilization_ratio", 0.01),
+    "GPU use (%)": ("gpu_utilization_ratio", 0.01),
+}
+
+
+class Source(NamedTuple):
+    name: str  # sources that share a name are seeds of one experiment
+    rewards: dict[str, Curve]  # by group
+    values: dict[str, Curve]
+    hardware: dict[str, Curve]
+
+
+def load(path: Path) -> Iterable[Source]:
+    if path.is_file():
+        own = path.name in (tables.EPISODES.file, manifest.FILE)
+        if not (own and (path.parent / manifest.FILE).exists()):
+            is_monitor = path.name.endswith("monitor.csv")
+            return [_from_files(path.absolute().parent.name if is_monitor else path.stem, [path])]
+        path = path.parent
+    if not (path / manifest.FILE).exists() and (monitors := sorted(path.glob("*monitor.csv"))):
+        return [_from_files(path.absolute().name, monitors)]
+    return (_from_run(StoredRun(folder)) for folder in runs.find(path))
+
+
+def _from_run(run: StoredRun) -> Source:
+    columns = ("step", *(column for column, _ in _HARDWARE.values()))
+    pieces = (
+        p for part in run.parts for p in history.surviving_rows(run, part, tables.SYSTEM, columns)
+    )
+    samples = whole(pieces, columns).columns
+    hardware = {t: _known(samples["step"], samples[c] / unit) for t, (c, unit) in _HARDWARE.items()}
+    labels = [f"{name}={value}" for name, value in run.manifest.labels.items() if name != "seed"]
+    return Source(
+        " ".join([run.manifest.name, *labels]),
+        history.curves(run, tables.EPISODES),
+        history.curves(run, tables.VALUES),
+        {title: curve for title, curve in hardware.items() if len(curve.steps) > 1},
+    )
+
+
+def _from_files(name: str, paths: list[Path]) -> Source:
+    """One file, or the monitor files of one training's environments."""
+    tables_read = [_read_file(path) for path in paths]
+    if len(paths) > 1 and not all({"l", "t"} <= table.keys() for table in tables_read):
+        raise RunFolderError(f"{paths[0].parent}: not every monitor file has the columns l and t")
+    shared = [column for column in tables_read[0] if all(column in t for t in tables_read)]
+    table = {column: np.concatenate([t[column] for t in tables_read]) for column in shared}
+    if len(paths) > 1:
+        order = table["t"].argsort(kind="stable")
+        table = {column: values[order] for column, values in table.items()}
+    step, length, reward = (_first(options, shared) for options in (_STEPS, _LENGTHS, _REWARDS))
+    steps = table[step] if step else np.nancumsum(table[length])
+    values = {c: _known(steps, values) for c, values in table.items() if c not in _NOT_VALUES}
+    return Source(name, {"train": _known(steps, table[reward])}, values, {})
+
+
+def _read_file(path: Path) -> dict[str, Column]:
+    dialect = sniff(
+        path,
+        lambda found: bool(_first(_REWARDS, found) and _first((*_STEPS, *_LENGTHS), found)),
+        "the columns timestep and reward, or r and l",
+    )
+    found = dialect.columns
+    needed = (_first(_STEPS, found) or _first(_LENGTHS, found), _first(_REWARDS, found))
+    if twice := [column for column in needed if found.count(column) > 1]:
+        raise RunFolderError(f"{path} has the column {twice[0]} twice")
+    columns = [*dict.fromkeys([*needed, *(c for c in found if c and dialect.is_numeric(c))])]
+    table = whole(read(path, dialect, columns), columns).columns
+    if (np.isnan(table[needed[0]]) & ~np.isnan(table[needed[1]])).any():
+        raise RunFolderError(f"{path} has a row with a {needed[1]} but no {needed[0]}")
+    return table
+
+
+def _first(options: tuple[str, ...], found: list[str]) -> str:
+    return next((option for option in options if option in found), "")
+
+
+def _known(steps: Column, values: Column) -> Curve:
+    known = np.isfinite(steps) & np.isfinite(values)
+    return in_order(steps[known], values[known])

@@ -1,0 +1,289 @@
+import json
+import math
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from dashboards import Viewer
+from fake_nvml import FakeNvml
+from helpers import Scrape, column, eventually, only_folder, rows, run_json, spools
+from services import promtool
+
+from rl_exporter.cli import main
+from rl_exporter.folder import recovery
+
+pytest.importorskip("pyarrow")
+
+from rl_exporter.report import figure, sources
+
+
+@pytest.fixture
+def cli(capfd):
+    def cli(*words, code=0):
+        capfd.readouterr()
+        assert main(list(map(str, words))) == code
+        printed = capfd.readouterr()
+        return printed.err if code else printed.out
+
+    return cli
+
+
+def test_show_finishes_a_killed_run(script, cli):
+    script("""
+        run = start_exporter("test", total_steps=40_000)
+        for reward in range(10_000):
+            run.step(2), run.episode(-reward)
+        die()
+    """).finish(-9)
+    for _ in range(2):
+        facts = json.loads(cli("show", only_folder(), "--json"))
+        assert (facts["state"], facts["step"], facts["episodes"]) == ("killed", 20_000, 10_000)
+        assert (facts["reward_mean"], facts["groups"]["train"]["reward_best"]) == (-9949.5, 0)
+        assert column(only_folder(), "reward") == [-reward for reward in range(10_000)]
+    assert "20,000 (50%)" in cli("show")
+    assert not spools()
+
+
+def test_show_lists_live_finished_and_failed_runs_past_a_damaged_one(start, cli, capfd):
+    live = start("live", labels={"note": "\x1b[31m"})
+    live.episodes([1, math.nan, 3], group="=walk")
+    start("done").close()
+    with pytest.raises(KeyError), start("failed") as failed:
+        raise KeyError("oops")
+    eventually(lambda: rows(live))
+    listed = {facts["name"]: facts for facts in json.loads(cli("show", "--json"))}
+    assert {name: facts["state"] for name, facts in listed.items()} == {
+        "live": "running",
+        "done": "finished",
+        "failed": "failed",
+    }
+    assert (listed["live"]["reward_mean"], listed["done"]["reward_mean"]) == (2, None)
+    described = cli("show", live.directory)
+    assert all(text in described for text in (live.url, "reward (=walk)", "peak memory"))
+    assert "\x1b" not in described
+    assert "KeyError: 'oops'" in cli("show", failed.directory)
+    (failed.directory / "run.json").write_text("[]")
+    assert main(["show"]) == 1
+    printed = capfd.readouterr()
+    assert "runs/live" in printed.out
+    assert "run.json is damaged" in printed.err
+
+
+def test_the_listing_reads_only_the_end_of_a_large_file(run, cli):
+    run.episodes(range(200_000))
+    run.close()
+    assert json.loads(cli("show", "--json"))[0]["reward_mean"] == 199_949.5
+
+
+@pytest.fixture
+def resumed(start):
+    """Saved at step 200, stopped at 260, resumed to 300. The reward is the attempt."""
+    pytest.importorskip("torch")
+    for attempt, stop in ((1, 260), (2, 300)):
+        with start(resume=True) as run:
+            checkpoints = run.checkpoints({}, every_steps=200)
+            checkpoints.restore()
+            while run.steps < stop:
+                run.step()
+                run.episode(attempt, 1)
+                run.log(loss=attempt)
+                checkpoints.save_if_due()
+            if attempt == 2:
+                checkpoints.restore("best")  # to evaluate: no training follows
+    return run.directory
+
+
+def test_the_surviving_history_is_shown_drawn_and_exported(resumed, cli):
+    surviving = [1] * 200 + [2] * 100
+    (source,) = sources.load(resumed)
+    assert source.rewards["train"].steps.tolist() == list(range(1, 301))
+    assert (
+        source.rewards["train"].values.tolist()
+        == source.values["loss"].values.tolist()
+        == surviving
+    )
+    facts = json.loads(cli("show", resumed, "--json"))
+    assert (facts["reward_mean"], len(facts["checkpoints"])) == (2, 1)
+    exported = json.loads(cli("export", resumed))["episodes"]
+    assert (exported["episode"], exported["reward"]) == (list(range(1, 301)), surviving)
+
+
+def test_a_rollback_within_an_attempt(run):
+    pytest.importorskip("torch")
+    checkpoints = run.checkpoints({})
+    for reward, then in enumerate([None, "save", None, "restore", None, None]):
+        run.step()
+        run.episode(reward)
+        time.sleep(0.01)
+        if then:
+            getattr(checkpoints, then)()
+        time.sleep(0.01)
+    run.close()
+    (source,) = sources.load(run.directory)
+    assert source.rewards["train"].values.tolist() == [0, 1, 4, 5]
+
+
+def test_seeds_are_drawn_as_mean_and_spread(start, cli):
+    for name, seed in (("a", 1), ("a", 3), ("$b$ _", 5)):
+        with start(name, labels={"seed": seed}) as run:
+            for _ in range(50):
+                run.step(10)
+                run.episode(seed)
+                run.log(loss=1)
+    picture = figure.Picture(None, None)
+    for source in sources.load(Path("runs")):
+        picture.add(source)
+    band = figure.across_seeds(picture.rewards["a", "train"])
+    assert (set(band.middle), set(band.low), set(band.high)) == ({2}, {1}, {3})
+    assert cli("plot", "runs", "-o", "a.svg") == "a.svg\n"
+    assert all(text in Path("a.svg").read_text() for text in ("a (2 seeds)", "$b$ _", "loss"))
+    cli("plot", "runs/a")
+    assert Path("reward.png").read_bytes().startswith(b"\x89PNG")
+
+
+PLAIN = "timestep,reward,loss\n1000,-1234.5,0.25\n2000,7,\n3000,8.5,1e-3\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        PLAIN.encode(),
+        PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+        PLAIN.replace(",", "\t").encode("utf-16"),
+        PLAIN.replace(",", ";").replace(".", ",").upper().encode(),
+        f"Résultats, mai\n\n{PLAIN}\n,,\n \n".encode("cp1252"),
+        PLAIN.replace(",", " , ").rstrip().encode(),
+        "Loss;Time step;Reward;Note\n0,25;1.000;\u22121.234,5;a\n"
+        "N/A;2.000;7;\n0,001;3.000;8,5;\n".encode(),
+        b'timestep,reward,loss\n"1,000","-1,234.5",0.25\n"3,000",8.5,0.001\n"2,000",7,\n',
+        b'#{"t_start": 1.5, "env_id": "a;b"}\nr,l,t,loss\n'
+        b"-1234.5,1000,1,0.25\n7,1000,2,\n8.5,1000,3,.001\n",
+    ],
+)
+def test_csv_files_as_people_save_them(saved):
+    Path("log.csv").write_bytes(saved)
+    (source,) = sources.load(Path("log.csv"))
+    assert [list(c) for c in source.rewards["train"]] == [[1000, 2000, 3000], [-1234.5, 7, 8.5]]
+    assert {n: [list(c) for c in curve] for n, curve in source.values.items()} == {
+        "loss": [[1000, 3000], [0.25, 0.001]]
+    }
+
+
+def test_a_folder_of_monitor_files_is_one_training():
+    Path("0.monitor.csv").write_text("#{}\nr,l,t\n1,10,0.5\n3,30,2.5\n")
+    Path("1.monitor.csv").write_text("#{}\nr,l,t\n2,20,1.5\n")
+    (source,) = sources.load(Path())
+    assert [list(c) for c in source.rewards["train"]] == [[10, 30, 60], [1, 2, 3]]
+
+
+def test_a_run_s_own_file_after_a_spreadsheet_saved_it(run, cli):
+    run.episodes([1.5, 2])
+    run.close()
+    path = run.directory / "episodes.csv"
+    path.write_text(path.read_text().replace(",", ";").replace(".", ",").strip(), "utf-8-sig")
+    assert json.loads(cli("show", run.directory, "--json"))["reward_mean"] == 1.75
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"a,b\n1,2\n", "no header with the columns timestep and reward"),
+        (bytes(range(256)), "no header"),
+        (b"timestep,reward\n", "no episodes"),
+        (b"timestep,reward\n1,high\n", "column reward: Failed to parse string: 'high'"),
+        (b"timestep,reward\n1,2\n3,4,5\n", "3,4,5"),
+        (b"timestep,reward\n1,2\n,4\n", "no timestep"),
+        (b"timestep;reward\n1.000;2\n", "'1.000' may have a decimal mark or"),
+    ],
+)
+def test_a_file_that_cannot_be_understood(cli, content, cause):
+    Path("log.csv").write_bytes(content)
+    message = cli("plot", "log.csv", code=1)
+    assert "log.csv" in message
+    assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("show nowhere", "nowhere doesn't exist"),
+        ("show tmp", "holds no run"),
+        ("plot runs -o a.txt", "must end in"),
+        ("plot runs --values los", "nothing was logged as los"),
+        ("plot runs -o no/a.png", "no/a.png"),
+        ("export runs", "holds 2 runs"),
+        ("export runs/a -o no/a.json", "doesn't exist"),
+        ("watch 4194305", "no process"),
+    ],
+)
+def test_ordinary_mistakes(start, cli, words, cause):
+    for name in "ab":
+        with start(name) as run:
+            run.episode(1)
+    assert cause in cli(*words.split(), code=1)
+
+
+def test_json_gives_each_episode_its_nearest_sample(start, cli, monkeypatch):
+    monkeypatch.setattr(recovery, "HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    FakeNvml(monkeypatch.setattr, cards=2)
+    with start() as run:
+        for reward in (1, math.inf, -2.5):
+            run.episode(reward, group='"a"\n')
+            time.sleep(1.6)
+    cli("export", run.directory, "-o", "run.json")
+    exported = json.loads(Path("run.json").read_text(), parse_constant=pytest.fail)
+    episodes, times = exported["episodes"], column(run, "time", "system")
+    assert (episodes["reward"], episodes["length"]) == ([1, None, -2.5], [None] * 3)
+    assert episodes["group"] == ['"a"\n'] * 3
+    nearest = [min(times, key=lambda sample: abs(sample - when)) for when in episodes["time"]]
+    assert episodes["sample_time"] == nearest
+    assert len(set(nearest)) > 1
+    assert episodes["gpu1_power_watts"] == [695.194] * 3
+    assert exported["run"]["state"] == "finished"
+
+
+def test_a_run_that_was_never_scraped_fills_the_dashboard(start, cli, services):
+    with start("offline", labels={"seed": 1}, window=99, total_steps=10**6) as run:
+        began = time.monotonic()
+        for tick in range(1, 321):
+            time.sleep(max(began + tick / 20 - time.monotonic(), 0))
+            run.step(50)
+            run.episodes([-200, -100, 30], [10] * 3)
+            run.log(loss=2)
+    cli("export", run.directory, "--format", "openmetrics", "-o", "run.om")
+    promtool("tsdb", "create-blocks-from", "openmetrics", "run.om", services.folder / "data")
+    times = column(run, "time", "system")
+    viewer = Viewer(services.prometheus(), "run", "11s", at=times[3] + 0.01)
+    assert viewer.value("Reward over time", "mean of recent episodes") == pytest.approx(-90)
+    mean = statistics.mean(column(run, "reward"))
+    assert viewer.value("Reward over time", "mean in the interval") == pytest.approx(mean)
+    assert viewer.value("Step rate") == pytest.approx(1000, rel=0.05)
+    assert viewer.value("$name", "smoothed") == pytest.approx(2)
+    allowed = ("GPU", "Checkpoint", "Restarts", "Phase", "Disk")
+    assert [panel for panel, _ in viewer.empty() if not panel.startswith(allowed)] == []
+    viewer.at["time"] = times[-1] + 1
+    assert (viewer.value("Steps"), viewer.value("State")) == (16_000, 2)
+
+
+def test_watch_follows_another_process_until_it_exits(script):
+    training = script("say('ready'), input(); held = b'x' * (300 << 20); input()")
+    training.line()
+    command = [shutil.which("rl-exporter", path=Path(sys.executable).parent), "watch"]
+    options = [str(training.pid), "--memory-limit", "3.4e8"]
+    with subprocess.Popen([*command, *options], stdout=-1, stderr=-1, text=True) as watcher:
+        try:
+            url = watcher.stdout.readline().split()[1]
+            assert eventually(lambda: Scrape(url)("rl_process_tree_memory_bytes")) < 100 << 20
+            training.tell()
+            assert f"(pid {training.pid})" in watcher.stderr.readline()
+            eventually(lambda: Scrape(url)("rl_process_tree_memory_bytes") > 300 << 20)
+        finally:
+            training.kill()
+        assert watcher.wait(20) == 0
+    assert run_json(only_folder("script0"))["attempts"][0]["state"] == "finished"
