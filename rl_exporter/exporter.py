@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .address import Address
 from .folder import recovery
 from .folder.keeper import Keeper
 from .folder.placement import Placement, place
@@ -27,6 +28,7 @@ from .view import View
 if TYPE_CHECKING:
     from .outputs.otlp import OtlpOutput
 
+_TASK_SECONDS = 10.0
 _OTLP_SECONDS = 2.0  # at close, for the last push
 
 Place = Callable[[Settings], contextlib.AbstractContextManager[Placement]]
@@ -37,7 +39,6 @@ class Exporter:
         """`pid` is the root of the process tree to measure, if that is not this process."""
         self.settings = settings
         self.health = health = Health()
-        self.owner = os.getpid()
         self._closing = threading.Lock()
 
         with contextlib.ExitStack() as undo:
@@ -51,7 +52,7 @@ class Exporter:
                 undo.callback(store.remove, self.spool.path)
                 self._set_starting_totals()
                 machine = Machine(
-                    settings, self.spool, self.placement.folder, health, pid or self.owner
+                    settings, self.spool, self.placement.folder, health, pid or os.getpid()
                 )
                 self._keeper = Keeper(
                     settings, self.placement, self.spool, self.endpoint.url, health
@@ -61,15 +62,35 @@ class Exporter:
         totals = Totals(self.spool, settings, health)
         self.view = View(totals, machine, health, self.spool.board, self._keeper.attempt)
         self.labels = {"run": settings.name, "run_id": self.placement.folder.name} | settings.labels
+        self.address = Address(
+            self.spool.path,
+            socket.gethostname(),
+            os.getpid(),
+            self.placement.folder,
+            self.placement.attempt,
+            self.endpoint.url,
+        )
+        self._tasks: list[Loop] = []
         self._tensorboard = None
         if settings.tensorboard:
             part, attempt = self.placement.part, self.placement.attempt
             self._tensorboard = TensorBoardOutput(part, attempt, settings.config)
         self._start()
 
+    def add_task(self, source: str, work: Callable[[], object]) -> None:
+        """For exchanging totals with other hosts: once a second, and once more before closing."""
+        self._tasks.append(Loop(source, 1, work, self.health, last=work))
+
+    def finish_tasks(self) -> None:
+        tasks, self._tasks = self._tasks, []
+        for task in tasks:
+            task.stop()
+            task.join(_TASK_SECONDS)
+
     def close(self, ending: Ending) -> None:
         if not self._closing.acquire(blocking=False):
             return
+        self.finish_tasks()
         self.spool.board.end(ending.state)
         ended = time.monotonic()
         try:

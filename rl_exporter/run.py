@@ -1,13 +1,17 @@
 """The handle that users hold."""
 
+import atexit
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping
+import socket
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from . import arguments, deferred, shutdown
+from .address import Address
 from .extras import needs
 from .recorder import Recorder
 from .shutdown import Ending
@@ -23,24 +27,23 @@ if TYPE_CHECKING:
 _Env = TypeVar("_Env")
 
 
-class Address(NamedTuple):
-    """All that another process needs in order to record."""
-
-    spool: Path
-    folder: Path
-    attempt: int
-    url: str
-
-
 class Run(Recorder):
     """A run, from `start_exporter()`. It works in any thread, and pickles to other processes."""
 
-    def __init__(self, address: Address, exporter: "Exporter | None" = None) -> None:
+    def __init__(
+        self,
+        address: Address,
+        exporter: "Exporter | None" = None,
+        end: Callable[[Ending], object] | None = None,
+    ) -> None:
+        """`end` takes over the closing, for a run that other ranks or hosts share."""
         super().__init__(address.spool)
         self._address = address
         self._exporter = exporter
         self._checkpoints: Checkpoints | None = None
-        self._at_exit = shutdown.close_at_exit(self._close) if exporter else None
+        self._at_exit = shutdown.close_at_exit(self._close) if exporter or end else None
+        self._end_shared = end
+        self._pid = os.getpid()
 
     @property
     def url(self) -> str:
@@ -51,6 +54,11 @@ class Run(Recorder):
     def directory(self) -> Path:
         """This run's folder."""
         return self._address.folder
+
+    @property
+    def attempt(self) -> int:
+        """1 at first, and one more at each resume."""
+        return self._address.attempt
 
     @property
     def total_steps(self) -> int | None:
@@ -122,7 +130,7 @@ class Run(Recorder):
         if self._checkpoints:
             self._checkpoints.close(lambda failure: None)
         interrupt = functools.partial(self._end, Ending("interrupted", "SIGTERM"))
-        link = Link(self.directory, self._address.attempt, self._pool, self._figures, interrupt)
+        link = Link(self.directory, self.attempt, self._pool, self._figures, interrupt)
         schedule = Schedule(self._board, seconds, steps, episodes)
         self._checkpoints = Checkpoints(link, objects, schedule, keep, grace_seconds)
         self._at_exit = self._at_exit or shutdown.close_at_exit(self._close)
@@ -140,14 +148,24 @@ class Run(Recorder):
         self._close(shutdown.ending_for(error))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Run, (self._address,)
+        exporter = self._own_exporter()
+        if "ray" in sys.modules and exporter and not (self._end_shared or self._board.ending()):
+            from .cluster.ray_driver import Nodes
+
+            self._end_shared = Nodes(exporter).close
+            if self._at_exit:
+                atexit.register(self._at_exit)  # later than Ray's own exit hook, so it runs first
+        return _unpickle, (self._address,)
+
+    def __deepcopy__(self, memo: object) -> "Run":
+        return self
 
     def __repr__(self) -> str:
         return f"<Run {self.directory} at {self.url}>"
 
     def _own_exporter(self) -> "Exporter | None":
         """None in a worker, even one that was forked with the exporter in its memory."""
-        return self._exporter if self._exporter and self._exporter.owner == os.getpid() else None
+        return self._exporter if self._pid == os.getpid() else None
 
     def _figures(self) -> figures.Published:
         exporter = self._own_exporter()
@@ -163,8 +181,19 @@ class Run(Recorder):
             self._end(ending)
 
     def _end(self, ending: Ending) -> None:
-        if exporter := self._own_exporter():
+        if self._end_shared and self._pid == os.getpid():
+            self._end_shared(ending)
+        elif exporter := self._own_exporter():
             exporter.close(ending)
-            forget_closed_pools()
+        forget_closed_pools()
         if self._at_exit:
             self._at_exit.cancel()
+
+
+def _unpickle(address: Address) -> Run:
+    elsewhere = address.host != socket.gethostname() and not address.spool.is_dir()
+    if elsewhere and "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        from .cluster.ray_node import local_address
+
+        address = local_address(address)
+    return Run(address)

@@ -53,6 +53,13 @@ class Settings:
     tls_certificate: Path | None = None
     tls_key: Path | None = None
 
+    def for_host(self, own_address: str) -> "Settings":
+        """On another host, an address of the first host's stands for that host's own."""
+        anywhere = self.host in ("0.0.0.0", "::", "::1", "localhost") or self.host.startswith(
+            "127."
+        )
+        return self if anywhere else dataclasses.replace(self, host=own_address)
+
 
 def resolve(name: str | None, **options: Any) -> Settings:
     """Build settings from arguments, in which None means "not given"."""

@@ -1,10 +1,11 @@
 """`start_exporter()`."""
 
+import multiprocessing
 import os
 from collections.abc import Callable, Mapping, Sequence
 from weakref import WeakValueDictionary
 
-from .run import Address, Run
+from .run import Run
 from .settings import Settings, resolve
 
 _open_runs: WeakValueDictionary[object, Run] = WeakValueDictionary()
@@ -68,7 +69,7 @@ def start_exporter(
     key = (os.getpid(), settings.name, frozenset(settings.labels.items()))
     if earlier := _open_runs.get(key):
         earlier.close()
-    _open_runs[key] = run = start_run(settings)
+    _open_runs[key] = run = _join_torchrun(settings) or start_run(settings)
     return run
 
 
@@ -76,8 +77,15 @@ def start_run(settings: Settings, pid: int | None = None) -> Run:
     from .exporter import Exporter  # not at the top: workers only record, and start faster
 
     exporter = Exporter(settings, pid=pid)
-    placement = exporter.placement
-    address = Address(
-        exporter.spool.path, placement.folder, placement.attempt, exporter.endpoint.url
-    )
-    return Run(address, exporter)
+    return Run(exporter.address, exporter)
+
+
+def _join_torchrun(settings: Settings) -> Run | None:
+    if "TORCHELASTIC_RUN_ID" not in os.environ or multiprocessing.parent_process():
+        return None
+    # A process that a rank starts has the rank's variables too, but is no rank.
+    if os.environ.setdefault("_RL_EXPORTER_RANK_PID", str(os.getpid())) != str(os.getpid()):
+        return None
+    from .cluster.torchrun import join
+
+    return join(settings)

@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from hosts import Hosts
 from services import Services
 
 from rl_exporter import start_exporter
@@ -104,3 +105,9 @@ def script(tmp_path):
 def services(tmp_path):
     with Services(tmp_path / "services") as services:
         yield services
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    with Hosts(tmp_path) as hosts:
+        yield hosts

@@ -39,13 +39,13 @@ def targets_directory():
 
 
 class Prometheus:
-    def __init__(self, url):
-        self.url = url
+    def __init__(self, url, get):
+        self.url, self._get = url, get
 
     def api(self, path, **parameters):
         try:
             query = urllib.parse.urlencode(parameters)
-            return json.loads(get(f"{self.url}/api/v1/{path}?{query}"))["data"]
+            return json.loads(self._get(f"{self.url}/api/v1/{path}?{query}"))["data"]
         except urllib.error.HTTPError as error:
             raise AssertionError(f"{parameters}: {error.read().decode()}") from None
 
@@ -62,6 +62,7 @@ class Services(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder = folder
+        self.before, self.get = [], get  # how to start a server, and how to reach it
         folder.mkdir(exist_ok=True)
 
     def serve(self, name, command):
@@ -69,7 +70,7 @@ class Services(contextlib.ExitStack):
         address = f"127.0.0.1:{free_port()}"
         log = self.folder / f"{name}.log"
         process = subprocess.Popen(
-            [*map(str, command), f"--web.listen-address={address}"],
+            [*self.before, *map(str, command), f"--web.listen-address={address}"],
             stderr=self.enter_context(log.open("w")),
         )
         self.callback(process.wait)
@@ -78,7 +79,7 @@ class Services(contextlib.ExitStack):
         def ready():
             assert process.poll() is None, log.read_text()
             with contextlib.suppress(OSError):
-                return get(f"http://{address}/-/ready") is not None
+                return self.get(f"http://{address}/-/ready") is not None
 
         eventually(ready, 60)
         return f"http://{address}"
@@ -93,4 +94,4 @@ class Services(contextlib.ExitStack):
             config_file.write_text(yaml.safe_dump({"scrape_configs": [job]}))
         command = [program("prometheus"), f"--config.file={config_file}"]
         command += [f"--storage.tsdb.path={self.folder / 'data'}"]
-        return Prometheus(self.serve("prometheus", command))
+        return Prometheus(self.serve("prometheus", command), self.get)

@@ -4,9 +4,11 @@ import math
 import socket
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..folder.manifest import Restore
 from ..spool import board
 from ..spool.figures import Published
 from ..spool.writer import Pool
@@ -16,6 +18,7 @@ _NO_FIGURES: dict[str, Any] = {"groups": {}, "values": {}}
 
 
 class Progress(NamedTuple):
+    time: float
     step: int
     episodes: int
     reward: float | None
@@ -55,19 +58,17 @@ class Link:
         reward = float(f"{sum(known) / len(known):.6g}") if known else None
         if ranks.count == 1:  # other hosts, as under Ray, are not ranks
             steps, episodes = (self.board.global_step(),), (self.board.global_episodes(),)
-        return Progress(int(sum(steps)), int(sum(episodes)), reward, figures)
+        return Progress(time.time(), int(sum(steps)), int(sum(episodes)), reward, figures)
 
     def continue_from(self, progress: Progress | None, attempt: int, ranks: Ranks) -> None:
         """Go back to a checkpoint of that attempt, or with None to the very start."""
-        step, episodes, _, figures = progress or Progress(0, 0, None, _NO_FIGURES)
+        saved, step, episodes, _, figures = progress or Progress(0, 0, 0, None, _NO_FIGURES)
         if self._speaks_for_host:
             leads = ranks.rank == 0
             self.board.continue_from(step, episodes, leads)
             self._event(
                 "restored",
-                time=time.time(),
-                attempt=attempt,
-                step=step,
+                restore=asdict(Restore(time.time(), attempt, step, saved)),
                 host_episodes=episodes * leads,
                 figures=figures,
                 note=f"restored step {step:,}" if progress else "no checkpoint yet: back to step 0",

@@ -38,7 +38,7 @@ class Checkpoints:
         self._link = link
         self._objects = objects.check(state)
         self._schedule = schedule
-        self._ranks = Ranks()
+        self._ranks = Ranks(link.attempt)
         # A rank's file may trail the first rank's by one save.
         self._keep = keep if self._ranks.count == 1 else max(keep, 2)
         self._pid = os.getpid()

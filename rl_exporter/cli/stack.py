@@ -9,7 +9,7 @@ from pathlib import Path
 from ..outputs import discovery
 
 _PACKAGE = Path(__file__).parent.parent
-_FOLDERS = ("deploy", "grafana/dashboards")
+_PATTERNS = ("deploy/**/*", "grafana/dashboards/*", "grafana/kustomization.yaml")
 _RECEIVERS = Path("deploy/alertmanager/alertmanager.yml")
 
 
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
 def _shipped_files() -> dict[Path, bytes]:
     """A wheel carries the files inside the package; a checkout has them beside it."""
     root = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
-    paths = (path for folder in _FOLDERS for path in (root / folder).rglob("*") if path.is_file())
+    paths = (path for pattern in _PATTERNS for path in root.glob(pattern) if path.is_file())
     return {path.relative_to(root): path.read_bytes() for path in paths}
 
 

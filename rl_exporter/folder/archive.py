@@ -109,7 +109,7 @@ class Archive:
                 sizes[1] = tables.VALUES.append(self._part, rows)
             if event and event["kind"] == "restored":
                 number = event["host_episodes"]
-                self._note_restore(Restore(event["time"], event["attempt"], event["step"]))
+                self._note_restore(Restore(**event["restore"]))
         self._commit(tuple(sizes), number)
         self.batches_written += 1
 

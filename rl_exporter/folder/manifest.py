@@ -22,6 +22,7 @@ class Restore:
     time: float
     attempt: int
     step: int
+    saved: float  # when that checkpoint was taken
 
 
 @dataclass

@@ -69,6 +69,8 @@ def settle(part: Path) -> Manifest:
         found = manifest.read(part)
         if found.attempts and found.attempts[-1].state == "running":
             if spool := _spool_of(found.attempts[-1]):
+                if spool.is_alive():
+                    raise RuntimeError(f"{part} is still being written by another process")
                 _finish_from_spool(part, found, spool, final=True)
             else:
                 _finish_from_files(part, found)

@@ -18,8 +18,8 @@ from prometheus_client.exposition import gzip_accepted
 from ..catalog import Point
 from ..health import Health
 from ..settings import Settings
-from .address import reachable_address
 from .exposition import Exposition
+from .interfaces import reachable_address
 from .scrapers import Scrapers
 from .server import Server
 

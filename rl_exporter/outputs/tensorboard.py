@@ -69,7 +69,8 @@ class TensorBoardOutput:
                 yield from self._curve(f"values/{name}", table, VALUE, clock_offset)
             if event and event["kind"] == "restored":  # TensorBoard drops what came after it
                 start = SessionLog(status=SessionLog.START)
-                yield Event(wall_time=event["time"], step=event["step"] + 1, session_log=start)
+                restore = event["restore"]
+                yield Event(wall_time=restore["time"], step=restore["step"] + 1, session_log=start)
 
     def _curve(self, tag: str, table: Rows, column: int, clock_offset: float) -> Iterator[Event]:
         """Rows become their mean where they share a step, or where they are too many."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..folder import tables
-from ..folder.manifest import Attempt
+from ..folder.manifest import Attempt, Restore
 from ..folder.tables import Table
 from .reading import Column, Piece, read_table
 from .runs import Part, StoredRun
@@ -19,9 +19,8 @@ class Stretch(NamedTuple):
     """Training between one start or restore and the next."""
 
     attempt: int
+    restore: Restore | None = None  # with which it began
     start: float = -math.inf
-    first_step: float = 0
-    origin: int | None = None  # the attempt whose checkpoint it began from
     stop: float = math.inf
     last_step: float = math.inf
 
@@ -34,12 +33,15 @@ class Curve(NamedTuple):
 def surviving_stretches(attempts: dict[int, list[Attempt]]) -> list[Stretch]:
     stretches = [s for number, hosts in attempts.items() for s in _stretches(number, hosts)]
     surviving: list[Stretch] = []
-    limit, origin = math.inf, None
+    back_to: Restore | None = None
     for stretch in reversed(stretches):
-        if origin is None or (stretch.attempt == origin and stretch.first_step <= limit):
-            surviving.append(stretch._replace(last_step=limit))
-            origin = stretch.origin
-            limit = limit if origin is None else stretch.first_step
+        if back_to:
+            if stretch.attempt != back_to.attempt or stretch.start > back_to.saved:
+                continue
+            # By time as well as by step: on several hosts, a row's step may be a second old.
+            stretch = stretch._replace(stop=back_to.saved + _CLOCK_SLACK, last_step=back_to.step)
+        surviving.append(stretch)
+        back_to = stretch.restore
     return surviving
 
 
@@ -53,9 +55,7 @@ def _stretches(number: int, hosts: list[Attempt]) -> list[Stretch]:
         start = restore.time - _CLOCK_SLACK
         if index == 0 and restore.attempt < number:  # the restore with which an attempt begins
             stretches, start = [], -math.inf
-        else:
-            stretches[-1] = stretches[-1]._replace(stop=restore.time + _CLOCK_SLACK)
-        stretches.append(Stretch(number, start, restore.step, restore.attempt))
+        stretches.append(Stretch(number, restore, start))
     return stretches
 
 
@@ -64,13 +64,14 @@ def surviving_rows(
 ) -> Iterator[Piece]:
     stretches = surviving_stretches(run.attempts)
     needed = ["step", "attempt"] if len(run.attempts) > 1 or len(stretches) > 1 else ["step"]
-    if any(math.isfinite(stretch.start) for stretch in stretches):
+    if any(stretch.stop < math.inf for stretch in stretches):
         needed.append("time")
     for piece in read_table(part.path, table, [*{*needed, *columns}], last_bytes):
         steps = piece.columns["step"]
         kept = np.zeros(len(steps), bool)
         for stretch in stretches:
-            inside = (steps >= stretch.first_step) & (steps <= stretch.last_step)
+            first_step = stretch.restore.step if stretch.restore else 0
+            inside = (steps >= first_step) & (steps <= stretch.last_step)
             if "attempt" in needed:
                 inside &= piece.columns["attempt"] == stretch.attempt
             if "time" in needed:

@@ -17,7 +17,6 @@ from .board import Board
 EXPORTER_LOCK = 0
 _SLOT_LOCKS = 1
 _PHASE_LOCKS = _SLOT_LOCKS + board.MAX_WRITERS
-MEMBER_LOCKS = _PHASE_LOCKS + board.MAX_PHASES
 
 
 class Spool:

@@ -1,0 +1,1 @@
+"""Runs on several processes and hosts: one exporter for each host, found through the engine."""

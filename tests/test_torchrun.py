@@ -1,0 +1,104 @@
+"""Real torchrun jobs on one host."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import PRELUDE, TESTS
+from helpers import column, only_folder, run_json
+from services import free_port
+
+torch = pytest.importorskip("torch")
+
+
+def torchrun(ranks, program, *arguments, launch=()):
+    if not isinstance(program, Path):
+        Path("train.py").write_text(PRELUDE + program.replace("\n        ", "\n"))
+        program = "train.py"
+    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    command += [f"--master-port={free_port()}", *launch, program, *arguments]
+    return subprocess.Popen(list(map(str, command)), stdout=-1, stderr=-1, text=True)
+
+
+def output(job):
+    out, err = job.communicate(timeout=240)
+    assert job.returncode == 0, err
+    return out
+
+
+@pytest.fixture(autouse=True)
+def loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def test_ranks_start_and_finish_in_any_order():
+    program = """
+        rank = int(os.environ["RANK"])
+        while rank != 1 and not os.path.exists(f"done{(rank + 2) % 3}"):
+            time.sleep(0.05)
+        with start_exporter("test") as run:
+            run.step(10), run.episode(rank)
+            os.write(1, f"{run.url}\\n".encode())
+        open(f"done{rank}", "w")
+    """
+    urls = output(torchrun(3, program)).split()
+    assert len(urls) == 3 * len(set(urls)) == 3
+    assert (column(only_folder(), "reward"), column(only_folder(), "step")) == (
+        [1, 2, 0],
+        [10, 20, 30],
+    )
+    assert [attempt["state"] for attempt in run_json(only_folder())["attempts"]] == ["finished"]
+
+
+def test_separate_jobs_runs_and_children_are_never_merged():
+    program = """
+        import subprocess
+        for _ in range(2):
+            run = start_exporter("same")
+            run.episode(1)
+        if os.environ["RANK"] == "0":
+            child = "import rl_exporter; rl_exporter.start_exporter('same').episode(2)"
+            subprocess.run([sys.executable, "-c", child], check=True)
+    """
+    for job in [torchrun(2, program), torchrun(2, Path("train.py"))]:
+        output(job)
+    rewards = sorted(column(folder, "reward") for folder in Path("runs/same").iterdir())
+    assert rewards == [[1, 1]] * 4 + [[2]] * 2
+
+
+def test_an_agent_that_shares_no_store(monkeypatch):
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+    program = """
+        import torch.distributed as distributed
+        start_exporter().episode(1)
+        distributed.init_process_group("gloo"), distributed.barrier()
+        assert os.environ["TORCHELASTIC_USE_AGENT_STORE"] == "False"
+    """
+    output(torchrun(2, program, launch=["--standalone", "--local-addr=127.0.0.1"]))
+    assert column(only_folder(), "reward") == [1, 1]
+
+
+def test_only_one_rank_calls_it():
+    output(torchrun(2, "if os.environ['RANK'] == '0': start_exporter().episode(1)"))
+    assert column(only_folder(), "reward") == [1]
+
+
+def test_an_elastic_restart_resumes_exactly(tmp_path, monkeypatch):
+    ddp = TESTS / "programs/ddp.py"
+    whole = tmp_path / "whole"
+    whole.mkdir()
+    with monkeypatch.context() as patch:
+        patch.chdir(whole)
+        reference = torchrun(2, ddp)
+    output(torchrun(2, ddp, "--kill", 1, 12, "--pause", 0.1, launch=["--max-restarts=1"]))
+    output(reference)
+    for name in ("result-0", "result-1"):
+        assert Path(name).read_text() == (whole / name).read_text()
+    assert Path("result-0").read_text() != Path("result-1").read_text()
+    first, second = run_json(only_folder())["attempts"]
+    assert (first["state"] != "finished", second["state"]) == (True, "finished")
+    assert (second["step"], second["host_episodes"]) == (400, 60)
+    assert second["restores"][0]["step"] >= 100
+    own = torch.load(next(only_folder().glob("checkpoints/*.rank1.pt")))["objects"]
+    assert own.keys() == {"noise", "loop"}
