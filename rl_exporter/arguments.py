@@ -43,7 +43,7 @@ def text(argument: str, value: object) -> str:
 def number(argument: str, value: Any) -> float:
     try:
         plain = value.item() if hasattr(value, "item") else value
-        if not isinstance(plain, str | bytes):
+        if not isinstance(plain, (str, bytes)):
             return float(plain)
     except OverflowError:
         raise ValueError(f"{argument} is too large for a float") from None

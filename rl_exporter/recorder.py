@@ -4,7 +4,7 @@
 would cost as much as all their work. Anything else goes through a checked path first.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from math import inf, nan
 from pathlib import Path
 from time import monotonic
@@ -34,6 +34,7 @@ class Recorder:
         self._pool = pool_for(spool_path)
         self._board = self._pool.board
         self._local = self._pool.local
+        self._counting = self._pool.counting
         self._phases: dict[str, Phase] = {}
 
     def step(self, n: SupportsIndex = _ONE) -> None:
@@ -41,9 +42,9 @@ class Recorder:
         if n is not _ONE and (type(n) is not int or n >> 30):
             return self._check_count(self.step, n)
         try:
-            writer = self._local.writer
+            writer = self._counting.writer
         except AttributeError:
-            writer = self._pool.writer()
+            writer = self._pool.writer().counter
         writer.cells[STEPS] = writer.steps = writer.steps + n
 
     def update(self, n: SupportsIndex = _ONE) -> None:
@@ -51,14 +52,14 @@ class Recorder:
         if n is not _ONE and (type(n) is not int or n >> 30):
             return self._check_count(self.update, n)
         try:
-            writer = self._local.writer
+            writer = self._counting.writer
         except AttributeError:
-            writer = self._pool.writer()
+            writer = self._pool.writer().counter
         writer.cells[UPDATES] = writer.updates = writer.updates + n
 
     def _check_count(self, add: Callable[[int], None], n: Any) -> None:
-        if type(n) in PLAIN_INTEGERS and not (small := int(n)) >> 30:
-            return add(small)
+        if type(plain := _unboxed(n)) is int and not plain >> 30:
+            return add(plain)
         if deferred.is_on_gpu(n):
             deferred.check_number("n", n)
             return deferred.when_copied([n], add)
@@ -75,7 +76,7 @@ class Recorder:
             return int(self._board.global_step())
         if writer.cells[FRESH_UNTIL] != inf:  # unless it is the only writer, and is up to date
             writer.refresh()
-        return int(writer.steps + writer.others)
+        return int(writer.counter.steps + writer.others)
 
     def episode(
         self,
@@ -89,14 +90,23 @@ class Recorder:
 
         `group` is a skill, a task or "eval". This call counts no steps.
         """
-        if (
-            type(reward) not in PLAIN_NUMBERS
-            or (length is not None and (type(length) is not int or length >> 30))
-            or (duration is not None and (type(duration) is not float or not 0.0 <= duration < inf))
-        ):
+        if type(reward) is not float and type(reward) not in PLAIN_NUMBERS:
+            reward = _unboxed(reward)
+            if type(reward) not in PLAIN_NUMBERS:
+                return self._check_episode(reward, length, group, duration)
+        steps: Any = length
+        if length is None:
+            steps = nan
+        elif type(length) is not int or length >> 30:
+            steps = _unboxed(length)
+            if type(steps) is not int or steps >> 30:
+                return self._check_episode(reward, length, group, duration)
+        if duration is None:
+            seconds = nan
+        elif type(duration) is float and 0.0 <= duration < inf:
+            seconds = duration
+        else:
             return self._check_episode(reward, length, group, duration)
-        steps = nan if length is None else length
-        seconds = nan if duration is None else duration
         now = monotonic()
         try:
             writer = self._local.writer
@@ -111,7 +121,7 @@ class Recorder:
             writer.at = at
             return self._check_episode(reward, length, group, duration)
         try:
-            step = writer.steps + writer.others
+            step = writer.counter.steps + writer.others
             _pack_episode(segment, at, tag, now, step, reward, steps, seconds)
         except Exception:
             writer.at = at
@@ -165,12 +175,15 @@ class Recorder:
             if named or type(values) is not dict:
                 return self._check_log(values, named)
             named = values
-        numbers = named.values()
+        numbers: Iterable[Any] = named.values()
         for value in numbers:
-            if type(value) not in PLAIN_NUMBERS:
-                return self._check_log(named, {})
+            if type(value) is not float and type(value) not in PLAIN_NUMBERS:
+                numbers = [*map(_unboxed, numbers)]
+                if not PLAIN_NUMBERS.issuperset(map(type, numbers)):
+                    return self._check_log(named, {})
+                break
         now = monotonic()
-        names = (*named,)
+        names = tuple(named)
         try:
             writer = self._local.writer
             cells = writer.cells
@@ -185,7 +198,7 @@ class Recorder:
             writer.at = at
             return self._check_log(named, {})
         try:
-            pack(segment, at, tag, now, writer.steps + writer.others, *numbers)
+            pack(segment, at, tag, now, writer.counter.steps + writer.others, *numbers)
         except Exception:
             writer.at = at
             _plain_values(named)
@@ -230,6 +243,16 @@ class Recorder:
         if len(self._phases) < _MAX_CACHED_PHASES:
             self._phases[name] = phase
         return phase
+
+
+def _unboxed(value: Any) -> Any:
+    """The number in a NumPy integer or a CPU tensor. Anything else comes back as it is."""
+    if type(value) in PLAIN_INTEGERS:
+        return int(value)
+    try:
+        return value.item() if getattr(value, "is_cpu", False) else value
+    except RuntimeError:  # it has more than one element
+        return value
 
 
 def _plain_values(values: Mapping[str, Any]) -> list[float]:

@@ -282,7 +282,7 @@ def test_watch_follows_another_process_until_it_exits(script):
             assert eventually(lambda: Scrape(url)("rl_process_tree_memory_bytes")) < 100 << 20
             training.tell()
             assert f"(pid {training.pid})" in watcher.stderr.readline()
-            eventually(lambda: Scrape(url)("rl_process_tree_memory_bytes") > 300 << 20)
+            eventually(lambda: Scrape(url)("rl_process_tree_memory_bytes") > 300 << 20, 60)
         finally:
             training.kill()
         assert watcher.wait(20) == 0

@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import pickle
+import sys
 import threading
 import time
 
@@ -68,6 +69,21 @@ def test_a_pool_that_is_torn_down_loses_nothing(run, method):
     assert column(run, "episode") == list(range(1, 10_001))
 
 
+def test_no_step_is_lost_when_threads_switch_all_the_time(run):
+    def count():
+        for _ in range(200_000):
+            run.step(3)
+            run.update()
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        run_all([threading.Thread(target=count) for _ in range(8)])
+    finally:
+        sys.setswitchinterval(interval)
+    assert (run.steps, run.summary().updates) == (4_800_000, 1_600_000)
+
+
 def test_a_worker_reads_the_run_s_figures(run):
     run.step(7)
     run.episodes([-1, -3])
@@ -109,11 +125,11 @@ def test_threads_past_the_limit_are_counted(run):
     together = threading.Barrier(board.MAX_WRITERS + 2)
     run_all(
         [
-            threading.Thread(target=lambda: (run.step(), together.wait()))
+            threading.Thread(target=lambda: (run.episode(1), together.wait()))
             for _ in range(together.parties)
         ]
     )
-    assert run.steps == board.MAX_WRITERS
+    assert run.summary().episodes == board.MAX_WRITERS
     assert Scrape(run)("rl_exporter_dropped_total", reason="writers") == 2
 
 

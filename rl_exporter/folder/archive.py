@@ -4,9 +4,8 @@ A live run and the recovery of a killed one both use this.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +20,7 @@ from . import tables
 from .manifest import Manifest, Restore
 
 _TABLES = (tables.EPISODES, tables.VALUES)
-_ROWS_AT_ONCE = 1024  # the csv module keeps the GIL for a whole call
+_ROWS_AT_ONCE = 2048  # a join keeps the GIL until it is done
 
 
 class Archive:
@@ -89,23 +88,23 @@ class Archive:
     def _write(self, batch: Batch) -> None:
         sizes = [table.size(self._part) for table in _TABLES]
         self._journal.begin(tuple(sizes))
-        names = np.array([tables.as_text(name) for name in batch.names], object)
+        names = np.array([tables.as_cell(name) for name in batch.names], object)
         number = self._entry.episodes
         for episodes, values, event in batch.spans():
             for piece in _pieces(episodes):
                 rows = self._rows(
                     piece,
-                    range(number + 1, number + 1 + len(piece)),
+                    map(str, range(number + 1, number + 1 + len(piece))),
                     names[piece[:, TAG].astype(int)].tolist(),
-                    piece[:, REWARD].tolist(),
-                    _blank_where_unknown(piece[:, LENGTH], int),
-                    _blank_where_unknown(piece[:, DURATION].round(6), float),
+                    map(repr, piece[:, REWARD].tolist()),
+                    _spell_repeats(piece[:, LENGTH], "%.0f"),
+                    _spell_repeats(piece[:, DURATION], "%.6f"),
                 )
                 sizes[0] = tables.EPISODES.append(self._part, rows)
                 number += len(piece)
             for piece in _pieces(values):
                 logged = names[piece[:, TAG].astype(int)].tolist()
-                rows = self._rows(piece, logged, piece[:, VALUE].tolist())
+                rows = self._rows(piece, logged, map(repr, piece[:, VALUE].tolist()))
                 sizes[1] = tables.VALUES.append(self._part, rows)
             if event and event["kind"] == "restored":
                 number = event["host_episodes"]
@@ -113,13 +112,11 @@ class Archive:
         self._commit(tuple(sizes), number)
         self.batches_written += 1
 
-    def _rows(self, piece: Rows, *columns: Sequence[object]) -> Iterator[tuple[object, ...]]:
-        times = piece[:, TIME] + self._spool.board.header[board.CLOCK_OFFSET]
-        # Many rows share a millisecond, and formatting a float is most of a row's cost.
-        distinct, index = np.unique(times.round(3), return_inverse=True)
-        stamps = np.array([f"{time:.3f}" for time in distinct.tolist()], object)[index].tolist()
+    def _rows(self, piece: Rows, *columns: Iterable[str]) -> Iterator[tuple[str, ...]]:
+        times = (piece[:, TIME] + self._spool.board.header[board.CLOCK_OFFSET]).round(3)
         attempts = itertools.repeat(str(self._attempt.number))
-        return zip(stamps, attempts, piece[:, STEP].astype(int).tolist(), *columns, strict=False)
+        when = (_spell_repeats(times, "%.3f"), attempts, _spell_repeats(piece[:, STEP], "%.0f"))
+        return zip(*when, *columns, strict=False)
 
     def _note_restore(self, restore: Restore) -> None:
         if restore not in self._attempt.restores:
@@ -136,8 +133,9 @@ def _pieces(table: Rows) -> Iterator[Rows]:
     return (table[at : at + _ROWS_AT_ONCE] for at in range(0, len(table), _ROWS_AT_ONCE))
 
 
-def _blank_where_unknown(column: NDArray[np.float64], kind: type) -> list[Any]:
-    known = ~np.isnan(column)
-    cells = np.full(len(column), "", object)
-    cells[known] = column[known].astype(kind)
-    return list(cells.tolist())
+def _spell_repeats(column: NDArray[np.float64], form: str) -> list[str]:
+    """Each distinct number is formatted once, since that is most of a row's cost. NaN is blank."""
+    distinct, index = np.unique(column, return_inverse=True)
+    cells = ["" if number != number else form % number for number in distinct.tolist()]
+    spelt: list[str] = np.array(cells, object)[index].tolist()
+    return spelt

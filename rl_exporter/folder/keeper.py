@@ -85,7 +85,7 @@ class Keeper:
 
     def write_sample(self, points: list[Point]) -> None:
         when = (f"{time.time():.3f}", self.attempt.number, int(self._spool.board.global_step()))
-        tables.SYSTEM.append(self._part, (when + row for row in _sample_rows(points)))
+        tables.SYSTEM.append(self._part, (map(str, when + row) for row in _sample_rows(points)))
 
     def write_notes(self) -> None:
         if notes := list(self._health.notes):
@@ -115,7 +115,7 @@ def _sample_rows(points: list[Point]) -> Iterator[tuple[object, ...]]:
         for metric, value, labels in points
         if isinstance(value, int | float)
     }
-    host = [readings.get((metric, ())) for metric in tables.HOST_COLUMNS.values()]
+    host = [readings.get((metric, ()), "") for metric in tables.HOST_COLUMNS.values()]
     gpu_metrics = tables.GPU_COLUMNS.values()
     for card in sorted({labels for m, labels in readings if m in gpu_metrics}) or [("", "")]:
-        yield (*host, *card, *(readings.get((metric, card)) for metric in gpu_metrics))
+        yield (*host, *card, *(readings.get((metric, card), "") for metric in gpu_metrics))

@@ -1,10 +1,11 @@
 """The three CSV files: their columns, appending, and mending a torn end."""
 
 import csv
+import functools
 import io
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,16 +27,13 @@ class Table(NamedTuple):
         except FileNotFoundError:
             return 0
 
-    def append(self, part: Path, rows: Iterable[Sequence[object]]) -> int:
-        """Write all the rows or none, and give the new size."""
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
+    def append(self, part: Path, rows: Iterable[Iterable[str]]) -> int:
+        """Write all the rows or none, and give the new size. Text must come through `as_cell`."""
+        lines = [*map(",".join, rows), ""]
         # Opened each time, so that other hosts on NFS see the rows and a removed file comes back.
         with (part / self.file).open("ab", buffering=0) as file:
-            if not file.tell():
-                writer.writerow(self.columns)
-            writer.writerows(rows)
-            append_whole(file, text.getvalue().encode())
+            header = [] if file.tell() else [",".join(self.columns)]
+            append_whole(file, "\n".join(header + lines).encode())
             return file.tell()
 
     def cut_to(self, part: Path, size: int) -> None:
@@ -74,9 +72,15 @@ class Table(NamedTuple):
         return offset + tail.rfind(b"\n") + 1, b""
 
 
-def as_text(name: str) -> str:
-    """An apostrophe keeps a spreadsheet from running a name. Dropping one gives the name back."""
-    return f"'{name}" if _FORMULA.match(name) else name
+@functools.lru_cache(4096)
+def as_cell(name: str) -> str:
+    """An apostrophe keeps a spreadsheet from running a name. Dropping one gives the name back.
+
+    Only text goes through the csv module: numbers need no quotes, and it would double their cost.
+    """
+    line = io.StringIO()
+    csv.writer(line).writerow([f"'{name}" if _FORMULA.match(name) else name])
+    return line.getvalue().removesuffix("\r\n")
 
 
 def _by_column(*metrics: catalog.Metric) -> dict[str, catalog.Metric]:

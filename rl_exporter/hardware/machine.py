@@ -45,10 +45,10 @@ class Machine:
         self._lanes = [Lane(name, health) for name in ("memory", "system", "GPU")]
         self._lanes[0].probes = [
             Probe("memory limits", memory.find_limits, 32),
-            Probe("memory", guard, 1, core_share=1),
+            Probe("memory", guard, 1 if settings.memory_limit else 1.5, core_share=1),
         ]
         # With a budget for the tree, the guard must hear of a new process in time.
-        find_pace = (0.5, 0.02) if settings.memory_limit else (8, 0.0005)
+        find_pace = (0.5, 0.02) if settings.memory_limit else (16, 0.0005)
         self._lanes[1].probes = [
             Probe("workers", self._count_workers, 2),
             Probe("process list", find_processes, *find_pace),
@@ -57,7 +57,7 @@ class Machine:
             Probe("swap", memory.swap, 8),
             Probe("disk space", disk, 16),
             Probe("CPU limit", lambda: cpu.limit(cgroups.levels("cpu", process=pid), pid), 64),
-            Probe("process memory", tree.measure_memory, 8, core_share=0.0005),
+            Probe("process memory", tree.measure_memory, 16, core_share=0.0005),
         ]
         self.cards = Cards(self._lanes[2], self._visible_setting)
 

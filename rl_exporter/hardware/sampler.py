@@ -74,7 +74,7 @@ class Lane:
             else:
                 self.first_round_done.set()
                 self._health.charge_thread()
-                self._stopping.wait(min(probe.due - now, 1.0) if probe else 1.0)
+                self._stopping.wait(probe.due - now if probe else 1.0)
 
     def _read(self, probe: Probe, now: float) -> None:
         probe.running, probe.due = True, now

@@ -5,6 +5,7 @@ import math
 import mmap
 import os
 import sys
+import sysconfig
 import threading
 import time
 from collections.abc import Callable
@@ -25,6 +26,7 @@ _RETRY_SECONDS = 0.1
 # With several writers, summing their steps for every record would make each pay for all.
 _OTHERS_FRESH_SECONDS = 0.001
 
+_HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
 _NO_SEGMENT = mmap.mmap(-1, 1)
 
 Layout = tuple[float, int, Callable[..., None]]  # tag, size, pack_into
@@ -44,6 +46,7 @@ class Writer:
         "_slot",
         "at",
         "cells",
+        "counter",
         "end",
         "episodes",
         "groups",
@@ -69,7 +72,8 @@ class Writer:
         self.episodes = self.cells[board.EPISODES]
         self.segment = _NO_SEGMENT
         self.at = self.end = 0
-        self.others = 0.0  # the global step, less this slot's steps
+        self.counter = self  # the writer that this thread's steps go to
+        self.others = 0.0  # the global step, less the counter's steps
         self.groups: dict[str, float] = {}
         self.layouts: dict[tuple[str, ...], Layout] = {}
         self.open_phases = [0] * board.SLOT_CELLS
@@ -78,7 +82,11 @@ class Writer:
         """Catch up with the rest of the board."""
         shared, cells = self._pool.board, self.cells
         cells[board.FRESH_UNTIL] = math.inf  # first, so that an alert from now on is not lost
-        self.others = shared.global_step() - self.steps
+        while True:  # again if another thread added to the counter in between
+            own = self.counter.steps
+            self.others = shared.global_step() - own
+            if own == self.counter.steps:
+                break
         if shared.slot_count() > 1:
             cells[board.FRESH_UNTIL] = time.monotonic() + _OTHERS_FRESH_SECONDS
         if shared.header[board.ENDING]:
@@ -87,7 +95,7 @@ class Writer:
     def global_step(self) -> float:
         if time.monotonic() > self.cells[board.FRESH_UNTIL]:
             self.refresh()
-        return self.steps + self.others
+        return self.counter.steps + self.others
 
     def group_tag(self, group: str, episodes: int) -> float | None:
         """Make room for some episodes and give their tag, or count them as dropped."""
@@ -197,6 +205,10 @@ class _Aside:
         self._attributes.update(self._saved)
 
 
+class _Shared:
+    writer: Writer
+
+
 class _Lease:
     """Lives in a thread's locals, and hands the thread's writer back when the thread ends."""
 
@@ -213,6 +225,9 @@ class Pool:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.local = threading.local()  # the thread's `writer`
+        # Its `writer` counts steps and updates. Under the GIL, an addition with no call in it
+        # can't be interrupted, so all threads may share one and skip the thread-local look-up.
+        self.counting: Any = _Shared() if _HAS_GIL else threading.local()
         self._idle: list[Writer] = []
         self._warned: set[str] = set()
         self.spool: Spool | None = None
@@ -232,6 +247,7 @@ class Pool:
             except IndexError:
                 writer = Writer(self, self._claim_slot())
             self.local.lease = _Lease(functools.partial(self._idle.append, writer))
+            writer.counter = vars(self.counting).setdefault("writer", writer)
             self.local.writer = writer
         return writer
 
@@ -254,7 +270,8 @@ class Pool:
     def forget_writers(self) -> None:
         """After a fork: the writers are the parent's."""
         self._idle = []
-        self.local.__dict__.clear()
+        vars(self.local).clear()
+        vars(self.counting).clear()
 
 
 _pools: dict[Path, Pool] = {}

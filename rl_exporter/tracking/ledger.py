@@ -11,6 +11,8 @@ from ..recorder import Recorder
 from ..spool import rows
 from ..spool.rows import Rows
 
+_FEW = 4
+
 Moment = tuple[float, float]  # a monotonic time, and the global step then
 
 
@@ -39,7 +41,7 @@ class Ledger:
         self._gamma = self._names.gamma
         self._steps = num_envs if self._names.counts_steps else 0
         self._resets_take_a_step = resets_take_a_step
-        self._resetting: NDArray[np.intp] | None = None
+        self._resetting: NDArray[np.intp] | list[int] | None = None
         self._tick = 0
         # Episode rows, transposed. Length and duration start below 0, by the tick and the time at
         # which the episode began, so that a step has only the rewards to add.
@@ -54,9 +56,13 @@ class Ledger:
 
     def step(self, rewards: NDArray[Any], dones: NDArray[Any], success: Any = None) -> None:
         """`success` has NaN where it is unknown."""
-        ended = self._add(rewards, dones, None)
-        if len(ended):
-            self._finish(ended, self.now(), success)
+        self._run.step(self._add(rewards))
+        ended = dones.nonzero()[0]
+        if count := len(ended):
+            if count > _FEW or self._gamma or success is not None:
+                self._finish(ended, self.now(), success)
+            else:
+                self._finish_few(ended.tolist())
 
     def step_later(self) -> Moment:
         """Count a step whose rewards and dones will come through `catch_up`."""
@@ -65,9 +71,12 @@ class Ledger:
         return self.now()
 
     def catch_up(self, rewards: Any, dones: Any, success: Any, moment: Moment) -> None:
-        ended = self._add(rewards, dones, moment)
-        if len(ended):
-            self._finish(ended, self.now() if self._resets_take_a_step else moment, success)
+        steps = self._add(rewards)
+        if self._resets_take_a_step:  # only now is it known which calls were steps
+            self._run.step(steps)
+            moment = self.now()
+        if len(ended := dones.nonzero()[0]):
+            self._finish(ended, moment, success)
 
     def now(self) -> Moment:
         return monotonic(), self._run._pool.writer().global_step()
@@ -75,28 +84,43 @@ class Ledger:
     def reset(self, envs: NDArray[np.intp] | slice) -> None:
         self._restart(envs, monotonic())
         if self._resetting is not None:
-            reset = np.arange(len(self._rewards))[envs]
-            self._resetting = self._resetting[~np.isin(self._resetting, reset)]
+            self._resetting = np.setdiff1d(self._resetting, np.arange(len(self._rewards))[envs])
 
-    def _add(self, rewards: Any, dones: Any, earlier: Moment | None) -> NDArray[np.intp]:
-        self._rewards += rewards
+    def _add(self, rewards: NDArray[Any]) -> int:
+        """Gives the number of training steps that this was."""
+        # Converting first is faster than a sum that casts as it goes.
+        self._rewards += rewards.astype(np.float64, casting="same_kind", copy=False)
         self._tick += 1
         if self._gamma:
             self._discounted += self._weights * rewards
             self._weights *= self._gamma
-        steps = 0 if earlier and not self._resets_take_a_step else self._steps
-        if self._resetting is not None:
-            self._restart(self._resetting, monotonic())
-            steps = steps and steps - len(self._resetting)
-            self._resetting = None
-        self._run.step(steps)
-        ended: NDArray[np.intp] = dones.nonzero()[0]
-        return ended
+        if self._resetting is None:
+            return self._steps
+        resetting, self._resetting = self._resetting, None
+        now = monotonic()
+        for envs in resetting if isinstance(resetting, list) else [resetting]:
+            self._restart(envs, now)
+        return self._steps and self._steps - len(resetting)
+
+    def _finish_few(self, envs: list[int]) -> None:
+        """One at a time, since each NumPy call costs as much as recording an episode."""
+        now = monotonic()
+        for env in envs:
+            reward, length, duration = self._rows[rows.REWARD :, env].tolist()
+            length += self._tick
+            self._run.episode(
+                reward, int(length), group=self._names.group, duration=max(duration + now, 0.0)
+            )
+            if not self._resets_take_a_step:
+                self._restart(env, now)
+        if self._resets_take_a_step:
+            self._resetting = envs
 
     def _finish(self, envs: NDArray[np.intp], moment: Moment, success: Any) -> None:
         now, step = moment
-        table = self._rows.T[envs]
-        table = np.add(table, (0, now, step, 0, self._tick, now), order="C")
+        columns = self._rows.take(envs, 1)
+        columns += np.array((0, now, step, 0, self._tick, now))[:, None]
+        table = columns.T.copy()
         self._run._pool.writer().append_episodes(self._names.group, table)
         if self._gamma:
             self._record(self._names.discounted, table, self._discounted[envs])
@@ -108,7 +132,7 @@ class Ledger:
         else:
             self._restart(envs, now)
 
-    def _restart(self, envs: NDArray[np.intp] | slice, now: float) -> None:
+    def _restart(self, envs: NDArray[np.intp] | slice | int, now: float) -> None:
         self._rewards[envs] = 0.0
         self._lengths[envs] = -self._tick
         self._durations[envs] = -now

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from .blocks import Blocks
 
 
+_BOOL = np.dtype(bool)
+
+
 class Tracker:
     """From `run.tracker()`. Use each from one thread."""
 
@@ -39,7 +42,7 @@ class Tracker:
         """
         if not (type(rewards) is type(dones) is np.ndarray and success is self._blocks is None):
             return self._step_any(rewards, dones, success)
-        if rewards.shape != self._shape or dones.shape != self._shape or dones.dtype != bool:
+        if rewards.shape != self._shape or dones.shape != self._shape or dones.dtype is not _BOOL:
             return self._step_any(rewards, dones, success)
         try:
             self._ledger.step(rewards, dones)
