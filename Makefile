@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test test-cluster bench lint tools generate
+.PHONY: demo test test-cluster soak bench lint tools generate
 
 demo: $(VENV)/.demo
 	$(BIN)/rl-exporter demo
@@ -16,6 +16,9 @@ test: lint tools
 test-cluster: tools $(VENV)/.dev $(VENV)-ray/.ready
 	RAY_PYTHON=$(abspath $(VENV)-ray/bin/python) $(BIN)/pytest -q -m cluster
 
+soak: $(VENV)/.dev
+	SOAK_SECONDS=$${SOAK_SECONDS:-600} $(BIN)/pytest -q -s --timeout=0 tests/test_soak.py
+
 bench: $(VENV)/.dev
 	$(PIP) --group bench
 	$(BIN)/python -m benchmarks
@@ -27,6 +30,7 @@ lint: $(VENV)/.dev
 
 generate: $(VENV)/.dev
 	$(BIN)/python -m grafana.generate
+	$(BIN)/python -m scripts.metrics_page
 
 tools:
 	scripts/fetch-tools

@@ -1,6 +1,7 @@
 """Prints one table: python -m benchmarks [PART ...]"""
 
 import importlib
+import multiprocessing.util
 import os
 import platform
 import sys
@@ -16,6 +17,7 @@ if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parent.parent))
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores\n")
     print(HEADER)
+    multiprocessing.util.get_temp_dir()  # outside the scratch folder, since it removes its own
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         tempfile.tempdir = scratch

@@ -1,5 +1,6 @@
 """Start-up, scrapes, pauses, and what a run costs while it goes on."""
 
+import compileall
 import contextlib
 import json
 import multiprocessing
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import prometheus_client
 
+import rl_exporter
 from rl_exporter import start_exporter
 
 from . import peers
@@ -88,6 +90,7 @@ def scrapes_with_workers():
 
 
 def start_up():
+    compileall.compile_dir(Path(rl_exporter.__file__).parent, quiet=1)  # as an install does
     programs = {
         "ours": "import rl_exporter; rl_exporter.start_exporter()",
         "prometheus_client": "import prometheus_client as p; p.start_http_server(0, '127.0.0.1')",

@@ -13,8 +13,8 @@ from torch.distributions import Categorical
 
 from rl_exporter import start_exporter
 
-ENVS, HORIZON, EPOCHS, BATCH = 8, 64, 8, 256
-DISCOUNT, TRACE, CLIP = 0.98, 0.9, 0.2
+ENVS, HORIZON, EPOCHS, BATCH = 8, 128, 8, 256
+DISCOUNT, TRACE, CLIP = 0.99, 0.95, 0.2
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=100_000)
@@ -53,7 +53,7 @@ def collect(observation):
         policy = Categorical(logits=actor(observation))
         action = policy.sample()
         following, reward, terminated, truncated, info = envs.step(action.numpy())
-        reward = torch.tensor(reward, dtype=torch.float32)
+        reward = torch.tensor(reward, dtype=torch.float32) / 20  # values that are easy to fit
         for index in truncated.nonzero()[0]:  # a time limit is not a failure
             reward[index] += DISCOUNT * critic(torch.tensor(info["final_obs"][index]))[0]
         goes_on = torch.tensor(~(terminated | truncated))

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .png, .pdf or .svg (default: %(default)s)",
     )
     parser.add_argument(
-        "--window", metavar="N", type=int, help="episodes to smooth over (default: a 30th of them)"
+        "--window", metavar="N", type=int, help="episodes to smooth over (default: a 20th of them)"
     )
     parser.add_argument(
         "--values",

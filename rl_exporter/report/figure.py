@@ -100,6 +100,8 @@ class Picture:
             for name, seeds in panel.items():
                 _draw(axes, seeds, styles[name], 1.0)
             axes.xaxis.set_major_locator(MaxNLocator(4))
+            if index >= len(self.values):
+                axes.set_ylim(0, 105 if "%" in title else 1.2 * axes.get_ylim()[1])
             if top:
                 axes.set_xlim(top.get_xlim())
             if index + columns >= len(below):

@@ -8,6 +8,7 @@ from .history import Curve
 from .reading import Column
 
 _POINTS = 400
+_NEARLY = 0.95
 _MAX_WINDOW_SAMPLE = 20_000  # for the band; the mean takes every point
 
 
@@ -23,7 +24,7 @@ def smooth(curve: Curve, window: int | None) -> Band:
     finite = np.isfinite(curve.values)
     steps, values = curve if finite.all() else (curve.steps[finite], curve.values[finite])
     count = len(values)
-    window = window or max(count // 30, min(count // 8, 10), 1)
+    window = window or max(count // 20, min(count // 8, 10), 1)
     centres = np.unique(np.linspace(0, count - 1, min(count, _POINTS)).round().astype(int))
     rows = []
     for centre in centres:
@@ -38,6 +39,10 @@ def across_seeds(seeds: list[Band]) -> Band:
     """The mean and standard deviation of the seeds that have got as far as each step."""
     first, last = min(seed.steps[0] for seed in seeds), max(seed.steps[-1] for seed in seeds)
     steps = np.linspace(first, last, _POINTS)
-    lines = np.ma.masked_invalid([np.interp(steps, s.steps, s.middle, right=np.nan) for s in seeds])
+    # Seeds never end on the same step, and the line would jump as each one dropped out.
+    ends = [np.nan if s.steps[-1] < _NEARLY * last else s.middle[-1] for s in seeds]
+    lines = np.ma.masked_invalid(
+        [np.interp(steps, s.steps, s.middle, right=end) for s, end in zip(seeds, ends, strict=True)]
+    )
     mean, spread = lines.mean(0).filled(np.nan), lines.std(0).filled(np.nan)
     return Band(steps, mean, mean - spread, mean + spread)
