@@ -10,12 +10,12 @@ INTRODUCTION = """\
 
 <!-- Written by `make generate` from rl_exporter/catalog.py. -->
 
-Every series also has the labels `run` and `run_id`, and the run's own `labels`. Ratios run from 0 to
-1. What is unknown is absent, and a hardware reading that stops being refreshed expires. Counters
-start at 0 in each attempt. GPU series cover the cards in `CUDA_VISIBLE_DEVICES`, and `gpu` is the
-index that `nvidia-smi` shows.
+Every series also has the labels `run` and `run_id`, and the run's own `labels`. Ratios run from
+0 to 1. What is unknown is absent, and a hardware reading that stops being refreshed expires.
+Counters start at 0 in each attempt. GPU series cover the cards in `CUDA_VISIBLE_DEVICES`, and `gpu`
+is the index that `nvidia-smi` shows.
 
-Rewards can be negative, so their histogram has no `_sum` or `_count`. The mean over five minutes is:
+Rewards can be negative, so their histogram has no `_sum` or `_count`. A mean over five minutes is:
 
 ```text
 (rate(rl_reward_positive_total[5m]) - rate(rl_reward_negative_total[5m]))

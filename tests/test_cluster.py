@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from conftest import TESTS
 from dashboards import Viewer
-from helpers import eventually, only_folder, rows, run_json, unavailable
+from helpers import ROOT, eventually, only_folder, rows, run_json, samples_in, unavailable
 from hosts import ADDRESSES, succeeded
 from services import promtool
 
@@ -89,7 +89,7 @@ def test_a_lost_host_is_noticed(hosts, services):
     eventually(lambda: viewer.value("State") == 4)
 
 
-def test_rllib_with_a_killed_runner(hosts, services):
+def test_rllib_with_a_killed_runner(hosts, services, capfd):
     python = os.environ.get("RAY_PYTHON") or unavailable("RAY_PYTHON is not set: make test-cluster")
     prometheus = hosts.prometheus(services)
     for host, role in zip(
@@ -124,3 +124,7 @@ def test_rllib_with_a_killed_runner(hosts, services):
         ("eval", "alpha"),
     }
     assert total(prometheus, "rl_episodes_total") == ledger.total()
+
+    Path("sample.py").write_text(samples_in(ROOT / "docs/clusters.md")[1])
+    succeeded(hosts.start("alpha", "RL_EXPORTER_DIRECTORY=sample", python, "sample.py"), 600)
+    assert printed(capfd, "show", "sample", "--json")[0]["step"] == 4000

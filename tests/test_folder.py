@@ -11,7 +11,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import Scrape, column, eventually, only_folder, rows, run_json, spools, warnings
+from helpers import (
+    Scrape,
+    column,
+    eventually,
+    only_folder,
+    rows,
+    run_json,
+    spools,
+    warnings,
+    with_own_mounts,
+)
 
 from rl_exporter.folder import recovery, tables
 from rl_exporter.spool.store import Spool
@@ -276,10 +286,7 @@ def test_exit_does_not_wait_for_a_hung_disk_and_loses_nothing(script, start):
 
 
 def test_a_full_temporary_disk_loses_nothing(script):
-    mount = 'mount -t tmpfs -o size=2m tmpfs "$TMPDIR" && mount -t tmpfs tmpfs /dev/shm && "$@"'
-    namespace = ["unshare", "-rm", "sh", "-c", mount, "sh"]
-    if not shutil.which("unshare") or subprocess.run([*namespace, "true"]).returncode:
-        pytest.skip("can't make a mount namespace")
+    namespace = with_own_mounts(("tmp", "2m"), ("/dev/shm", "64m"))
     source = """
         import contextlib
         run = start_exporter("test")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from conftest import PRELUDE, TESTS
-from helpers import column, only_folder, run_json
+from helpers import ROOT, column, only_folder, run_json, samples_in
 from services import free_port
 
 torch = pytest.importorskip("torch")
@@ -77,6 +77,12 @@ def test_an_agent_that_shares_no_store(monkeypatch):
     """
     output(torchrun(2, program, launch=["--standalone", "--local-addr=127.0.0.1"]))
     assert column(only_folder(), "reward") == [1, 1]
+
+
+def test_the_sample_in_the_docs():
+    Path("sample.py").write_text(samples_in(ROOT / "docs/clusters.md")[0])
+    output(torchrun(2, Path("sample.py")))
+    assert run_json(only_folder())["attempts"][0]["step"] == 12_800
 
 
 def test_only_one_rank_calls_it():
