@@ -130,7 +130,14 @@ class Run(Recorder):
         if self._checkpoints:
             self._checkpoints.close(lambda failure: None)
         interrupt = functools.partial(self._end, Ending("interrupted", "SIGTERM"))
-        link = Link(self.directory, self.attempt, self._pool, self._figures, interrupt)
+        link = Link(
+            self.directory,
+            self.attempt,
+            self._pool,
+            bool(self._own_exporter()),
+            self._figures,
+            interrupt,
+        )
         schedule = Schedule(self._board, seconds, steps, episodes)
         self._checkpoints = Checkpoints(link, objects, schedule, keep, grace_seconds)
         self._at_exit = self._at_exit or shutdown.close_at_exit(self._close)

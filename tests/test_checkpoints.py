@@ -115,6 +115,28 @@ def test_objects_are_restored_in_place(run, either_way):
     assert second["normalizer"]["mean"] is mean
 
 
+def test_aliases_are_parted_and_trained_tensors_stay_in_place(run):
+    def build():
+        model, weight = nn.Linear(1, 1), torch.zeros(1, requires_grad=True)
+        table = collections.defaultdict(lambda: collections.defaultdict(float))
+        held = {"best": model.state_dict(), "mean": torch.tensor(0), "pair": (weight, 1)}
+        return {"held": held, "model": model, "weights": [weight], "table": table}
+
+    first, second = build(), build()
+    first["held"] |= {"best": {"weight": torch.ones(1, 1), "bias": torch.ones(1)}}
+    first["held"]["mean"] = torch.tensor(0.75)
+    first["table"][1][2] = 3
+    with torch.no_grad():
+        first["weights"][0] += 5
+    save(run.checkpoints(first))
+    weight = second["weights"][0]
+    run.checkpoints(second).restore()
+    assert same(second["model"].state_dict(), first["model"].state_dict())
+    assert same(second["held"], first["held"])
+    assert second["weights"][0] is second["held"]["pair"][0] is weight
+    assert (weight.item(), second["table"][1][2], second["table"][1]["unseen"]) == (5, 3, 0)
+
+
 def test_the_next_draws_match(run):
     own = {
         "pcg": np.random.default_rng(1),

@@ -108,8 +108,23 @@ def test_the_surviving_history_is_shown_drawn_and_exported(resumed, cli):
     )
     facts = json.loads(cli("show", resumed, "--json"))
     assert (facts["reward_mean"], len(facts["checkpoints"])) == (2, 1)
+    assert (facts["step"], facts["episodes"]) == (300, 300)
     exported = json.loads(cli("export", resumed))["episodes"]
     assert (exported["episode"], exported["reward"]) == (list(range(1, 301)), surviving)
+
+
+def test_an_attempt_that_saved_without_training_brings_no_pass_back(start):
+    pytest.importorskip("torch")
+    for attempt, stop in enumerate((26, 20, 30), 1):
+        with start(resume=True) as run:
+            checkpoints = run.checkpoints({}, every_steps=20)
+            if checkpoints.restore():
+                checkpoints.save()
+            while run.steps < stop:
+                run.step()
+                run.episode(attempt)
+                checkpoints.save_if_due()
+    assert next(sources.load(run.directory)).rewards["train"].values.tolist() == [1] * 20 + [3] * 10
 
 
 def test_a_rollback_within_an_attempt(run):

@@ -4,7 +4,7 @@ import signal
 import time
 
 import pytest
-from helpers import only_folder, run_json
+from helpers import only_folder, run_json, with_own_mounts
 
 torch = pytest.importorskip("torch")
 
@@ -92,6 +92,23 @@ def test_the_program_s_own_handler_still_runs(script, installed):
         say(stop, run.summary().state)
     """
     assert script(source, installed).finish().out == "[1] running\n"
+    assert saved_steps() == ["3"]
+
+
+@pytest.mark.parametrize("how", ["chained", "process 1"])
+def test_the_process_still_ends(script, how):
+    source = """
+        run = start_exporter()
+        checkpoints = run.checkpoints({})
+        if sys.argv[1] == "chained":
+            earlier = signal.signal(signal.SIGTERM, lambda *signalled: earlier(*signalled))
+        run.step(3)
+        os.kill(os.getpid(), signal.SIGTERM)
+        for _ in range(1000):
+            checkpoints.save_if_due(), time.sleep(0.01)
+    """
+    container = [*with_own_mounts(), "unshare", "-pf", "--mount-proc"] if how != "chained" else []
+    script(source, how, before=container).finish(143 if container else -signal.SIGTERM)
     assert saved_steps() == ["3"]
 
 

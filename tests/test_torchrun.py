@@ -79,6 +79,32 @@ def test_an_agent_that_shares_no_store(monkeypatch):
     assert column(only_folder(), "reward") == [1, 1]
 
 
+def test_a_failure_on_one_rank_raises_on_all_and_costs_no_checkpoint():
+    program = """
+        import resource, torch, torch.distributed as distributed
+        from rl_exporter import CheckpointError
+        distributed.init_process_group("gloo")
+        rank = distributed.get_rank()
+        rank or distributed.barrier()  # so that rank 1 runs the exporter
+        run = start_exporter(window=1)
+        rank and distributed.barrier()
+        state, failed = {}, []
+        checkpoints = run.checkpoints({"state": state}, keep=1)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, resource.RLIM_INFINITY))
+        for turn in range(6):
+            state["data"] = torch.full((1_000_000 if (rank, turn) == (1, 1) else 1,), turn)
+            run.episode(turn)
+            try:
+                checkpoints.save()
+            except CheckpointError:
+                failed.append(turn)
+        state.clear(), checkpoints.restore()
+        assert (failed, state["data"].item()) == ([2], 5), (failed, state)
+    """
+    output(torchrun(2, program))
+    assert max(only_folder().glob("checkpoints/*.pt")).name.endswith("reward=5.rank1.pt")
+
+
 def test_the_sample_in_the_docs():
     Path("sample.py").write_text(samples_in(ROOT / "docs/clusters.md")[0])
     output(torchrun(2, Path("sample.py")))

@@ -139,6 +139,17 @@ def test_4096_environments_on_a_gpu(run, no_sync, kind):
 
 
 @pytest.mark.gpu
+def test_a_partial_reset_on_a_gpu(run, no_sync):
+    torch = no_sync
+    ones, tracker = torch.ones(2, device="cuda"), run.tracker(2)
+    tracker.step(ones, ones < 0)
+    tracker.reset(torch.arange(2, device="cuda") == 0)
+    tracker.step(ones, ones > 0)
+    torch.cuda.set_sync_debug_mode("default")
+    assert recorded(run, "reward", "length").tolist() == [[1, 1], [2, 2]]
+
+
+@pytest.mark.gpu
 def test_no_call_waits_for_a_busy_gpu(run, no_sync):
     torch = no_sync
     one, tracker = torch.ones(1, device="cuda"), run.tracker(1, group="eval")

@@ -31,6 +31,7 @@ class Link:
         folder: Path,
         attempt: int,
         pool: Pool,
+        exports: bool,
         figures: Callable[[], Published],
         interrupt: Callable[[], object],
     ) -> None:
@@ -40,11 +41,17 @@ class Link:
         self.interrupt = interrupt
         self._pool = pool
         self._figures = figures
-        self._speaks_for_host = True
+        self._exports = exports
+        self._speaks_for_host = self._leads = True
 
     def join(self, ranks: Ranks) -> None:
-        hosts = ranks.gather((socket.gethostname(), self._pool.path))
-        self._speaks_for_host = hosts.index(hosts[ranks.rank]) == ranks.rank
+        """One rank speaks for each host: the exporting one if it can, for it has fresh figures."""
+        places = ranks.gather(((socket.gethostname(), self._pool.path), not self._exports))
+        host = places[ranks.rank][0]
+        _, self._speaker = min(
+            (worker, rank) for rank, (at, worker) in enumerate(places) if at == host
+        )
+        self._speaks_for_host, self._leads = self._speaker == ranks.rank, host == places[0][0]
 
     def progress(self, ranks: Ranks) -> Progress:
         ranks.highest(0)  # every rank has now recorded all that it will before this save
@@ -54,6 +61,8 @@ class Link:
             summary, figures = self._figures()
             share = (self.board.host_step(), self.board.host_episodes(), summary.reward_mean)
         steps, episodes, means = zip(*ranks.gather(share), strict=True)
+        # The next attempt's speaker may be another rank, so each keeps its host's figures.
+        figures = ranks.gather(figures)[self._speaker]
         known = [mean for mean in means if mean is not None and math.isfinite(mean)]
         reward = float(f"{sum(known) / len(known):.6g}") if known else None
         if ranks.count == 1:  # other hosts, as under Ray, are not ranks
@@ -64,12 +73,12 @@ class Link:
         """Go back to a checkpoint of that attempt, or with None to the very start."""
         saved, step, episodes, _, figures = progress or Progress(0, 0, 0, None, _NO_FIGURES)
         if self._speaks_for_host:
-            leads = ranks.rank == 0
-            self.board.continue_from(step, episodes, leads)
+            before = int(self.board.global_step()), int(self.board.global_episodes())
+            self.board.continue_from(step, episodes, self._leads)
             self._event(
                 "restored",
-                restore=asdict(Restore(time.time(), attempt, step, saved)),
-                host_episodes=episodes * leads,
+                restore=asdict(Restore(time.time(), attempt, step, saved, *before)),
+                host_episodes=episodes * self._leads,
                 figures=figures,
                 note=f"restored step {step:,}" if progress else "no checkpoint yet: back to step 0",
             )

@@ -1,5 +1,6 @@
 """`Checkpoints`, the object that `run.checkpoints()` returns."""
 
+import contextlib
 import os
 import threading
 import time
@@ -39,8 +40,7 @@ class Checkpoints:
         self._objects = objects.check(state)
         self._schedule = schedule
         self._ranks = Ranks(link.attempt)
-        # A rank's file may trail the first rank's by one save.
-        self._keep = keep if self._ranks.count == 1 else max(keep, 2)
+        self._keep = keep
         self._pid = os.getpid()
         self._stage = staging.Stage()
         self._writing: threading.Thread | None = None
@@ -48,6 +48,8 @@ class Checkpoints:
         self._failure: CheckpointError | None = None
         # Those that this attempt may prune: its own, and the ones that it was restored from.
         self._own = [s for s in saves.listing(link.folder) if s.attempt == link.attempt]
+        self._unconfirmed: Save | None = None  # written here, but maybe not yet on other ranks
+        self._number = self._ranks.gather(max((s.number for s in self._own), default=0))[0]
         if self._ranks.rank == 0:
             storage.remove_partial_files(link.folder)
         link.join(self._ranks)
@@ -58,7 +60,7 @@ class Checkpoints:
 
     def restore(self, which: str | os.PathLike[str] | None = None) -> bool:
         """Load the newest good checkpoint, or "best", or a file. False if there is none yet."""
-        self.wait()
+        self._wait_together()
         link, ranks = self._link, self._ranks
         paths = ranks.gather(restoring.candidates(link.folder, which))[0]
         if paths:
@@ -94,12 +96,10 @@ class Checkpoints:
 
     def wait(self) -> None:
         """Return once the last checkpoint is safe on disk. Raises if it couldn't be written."""
-        if self._pid != os.getpid():
-            raise CheckpointError("checkpoints belong to the process that called run.checkpoints()")
-        if self._writing:
-            self._writing.join()
+        self._join()
         if failure := self._failure:
-            self._failure = None
+            if self._ranks.count == 1:  # or else the other ranks have yet to hear of it
+                self._failure = None
             raise failure
 
     def close(self, then: Callable[[CheckpointError | None], object]) -> None:
@@ -119,6 +119,22 @@ class Checkpoints:
             then(failure)
             preemption.release(self._on_signal)
 
+    def _join(self) -> None:
+        if self._pid != os.getpid():
+            raise CheckpointError("checkpoints belong to the process that called run.checkpoints()")
+        if self._writing:
+            self._writing.join()
+
+    def _wait_together(self) -> None:
+        """Every rank raises if any failed, so that they stay in step."""
+        self._join()
+        written, self._unconfirmed = self._unconfirmed, None
+        failure, self._failure = self._failure, None
+        if failure := next(filter(None, self._ranks.gather(failure)), None):
+            raise failure
+        if written:
+            self._own.append(written)
+
     def _request_save(self) -> None:
         self._schedule.signalled = True
         self._schedule.look_at = 0.0
@@ -128,16 +144,21 @@ class Checkpoints:
 
     def _look(self) -> bool:
         schedule = self._schedule
-        if self._failure:
-            self.wait()
         due = schedule.look()
         if due is Due.ON_SCHEDULE and self._is_saving():
             due = Due.NO  # it stays due; waiting for the disk would only pause training
+        if self._failure:
+            due = max(due, Due.FAILED)
         signalled = schedule.signalled and due >= Due.SIGNAL
         try:
             if self._ranks.count > 1:
                 schedule.look_at = 0.0  # every call must reach the other ranks
                 due = Due(self._ranks.highest(due))
+            if due is Due.FAILED:
+                self._wait_together()
+            if due >= Due.SIGNAL:
+                with contextlib.suppress(CheckpointError):  # it must not cost the last chance
+                    self._wait_together()
             if due:
                 path = self._save(due)
         finally:
@@ -151,39 +172,37 @@ class Checkpoints:
         return bool(due)
 
     def _save(self, due: Due) -> Path:
-        self.wait()
+        self._wait_together()
         if self._closed:
             raise CheckpointError("the run is closed, or has newer checkpoints()")
         self._capturing = True
         try:
-            path = self._capture_and_write(due)
+            return self._capture_and_write(due)
         finally:
             self._capturing = False
             self._schedule.saved()
-        if due > Due.ON_SCHEDULE:
-            self._ranks.highest(0)  # no rank may exit while another is still writing
-        return path
 
     def _capture_and_write(self, due: Due) -> Path:
         started, link, ranks = monotonic(), self._link, self._ranks
         deferred.flush()
         progress = link.progress(ranks)
-        number = 1 + max((s.number for s in self._own if s.attempt == link.attempt), default=0)
-        save = Save(link.attempt, number, progress.step, progress.reward)
+        self._number += 1
+        save = Save(link.attempt, self._number, progress.step, progress.reward)
         encoder = Encoder()
         try:
             content = self._capture(encoder, progress)
         except CheckpointError as error:
-            link.report(error=True, note=str(error))
-            raise
+            self._fail(error)
+        self._wait_together()
         copies = None
         if due is Due.ON_SCHEDULE and not link.board.header[board.MEMORY_LOW]:
             copies = self._stage.copy(encoder.tensors, link.spare_bytes())
-        if copies is None:
+        # Ranks differ in memory, and all must wait together or none.
+        if ranks.highest(copies is None) or copies is None:
             self._stage.release()
-            tensors = list(map(staging.without_copy, encoder.tensors))
+            tensors = staging.without_copies(encoder.tensors)
             self._write(save, content, encoder.tensors, tensors, started)
-            self.wait()
+            self._wait_together()
         else:
             job = (save, content, encoder.tensors, copies, started)
             self._writing = threading.Thread(target=self._write, args=job, name="rl-exporter save")
@@ -214,14 +233,22 @@ class Checkpoints:
         try:
             substitutes = dict(zip(map(id, tensors), copies, strict=True))
             storage.write(path, staging.substitute(content, substitutes))
-            self._own.append(save)
             if rank == 0:
                 written, duration = path.stat().st_size, monotonic() - started
                 note = f"saved {path.name} ({size(written)}, {duration:.2f} s)"
                 link.report(time=time.time(), duration=duration, size=written, note=note)
+            if self._ranks.count == 1:
+                self._own.append(save)
+            else:
+                self._unconfirmed = save
+            if rank == 0:
                 self._own = storage.prune(link.folder, self._own, self._keep)
+        except CheckpointError as error:
+            self._fail(error)
         except Exception as error:
-            known = isinstance(error, CheckpointError)
-            self._failure = CheckpointError(error if known else f"while saving {path}: {error}")
-            self._schedule.look_at = 0.0
-            link.report(error=True, note=str(self._failure))
+            self._fail(CheckpointError(f"while saving {path}: {error}"))
+
+    def _fail(self, error: CheckpointError) -> None:
+        self._failure = error
+        self._schedule.look_at = 0.0
+        self._link.report(error=True, note=str(error))

@@ -1,7 +1,6 @@
 """The program's objects: taking their state, checking a saved one against them, and loading it."""
 
 import collections
-import contextlib
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -11,12 +10,19 @@ from torch import nn
 
 from .. import arguments
 from . import generators
-from .decoding import decode, load_generator, tag_of, view_array
+from .decoding import decode, tag_of
 from .encoding import Encoder
+from .merging import Merger, loads_in_place, shape_of
 
-_LAZY = (nn.parameter.UninitializedParameter, nn.parameter.UninitializedBuffer)
-_CONTAINERS = (list, collections.deque)
-_IN_PLACE = (MutableMapping, set, np.ndarray, torch.Tensor, *_CONTAINERS, *generators.TYPES)
+_IN_PLACE = (
+    MutableMapping,
+    set,
+    list,
+    collections.deque,
+    np.ndarray,
+    torch.Tensor,
+    *generators.TYPES,
+)
 
 
 def check(objects: object) -> Mapping[str, Any]:
@@ -59,21 +65,30 @@ def mismatches(name: str, value: Any, saved: Any) -> Iterator[str]:
     elif isinstance(value, torch.optim.Optimizer):
         yield from _optimizer_mismatches(name, value, saved)
     elif not _has_state_dict(value):
-        if not _loads_in_place(value, saved) and _shape(value) in (None, _shape(saved)):
+        if not loads_in_place(value, saved) and shape_of(value) in (None, shape_of(saved)):
             yield f"{name} is another kind of object in the checkpoint"
         yield from _nested_mismatches(name, value, saved, may_be_empty=False)
 
 
-def load(value: Any, saved: Any) -> None:
-    if isinstance(value, nn.Module):
-        state = value.state_dict()  # filled in, not replaced, to keep its layers' versions
-        for key, plain in zip(list(state), _plain_keys(value, state), strict=True):
-            state[key] = saved[plain] if torch.is_tensor(saved[plain]) else decode(saved[plain])
-        value.load_state_dict(state)
-    elif not _has_state_dict(value):
-        _merge(value, saved)
-    elif not (isinstance(value, torch.amp.GradScaler) and not saved):  # it was off, as on a CPU
-        value.load_state_dict(decode(saved))
+def load(objects: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
+    merger = Merger()
+    # Modules first, so that an alias of their weights can't write over them.
+    for name, value in sorted(objects.items(), key=lambda item: not isinstance(item[1], nn.Module)):
+        if isinstance(value, nn.Module):
+            _load_module(value, saved[name], merger)
+        elif not _has_state_dict(value):
+            merger.into(value, saved[name])
+        elif not (isinstance(value, torch.amp.GradScaler) and not saved[name]):  # off, on a CPU
+            value.load_state_dict(decode(saved[name]))
+
+
+def _load_module(module: nn.Module, saved: Mapping[str, Any], merger: Merger) -> None:
+    state = module.state_dict()  # filled in, not replaced, to keep its layers' versions
+    for key, plain in zip(list(state), _plain_keys(module, state), strict=True):
+        state[key] = saved[plain] if torch.is_tensor(saved[plain]) else decode(saved[plain])
+    module.load_state_dict(state)
+    for tensor in module.state_dict().values():
+        merger.claim(tensor)
 
 
 def _has_state_dict(value: object) -> bool:
@@ -100,14 +115,6 @@ def _plain_keys(module: nn.Module, state: Mapping[str, Any]) -> list[str]:
     return keys
 
 
-def _shape(value: Any) -> tuple[int, ...] | None:
-    if tag_of(value) in ("array", "tensor"):
-        return tuple(value.get("shape", value["data"].shape))
-    if isinstance(value, np.ndarray | torch.Tensor) and not isinstance(value, _LAZY):
-        return tuple(value.shape)
-    return None
-
-
 def _nested_mismatches(
     path: str, value: Any, saved: Any, may_be_empty: bool = True
 ) -> Iterator[str]:
@@ -117,10 +124,10 @@ def _nested_mismatches(
                 yield from _nested_mismatches(f"{path}[{key!r}]", item, saved[key])
             elif isinstance(key, str):  # other keys are data, as in a table of values
                 yield f"{path}[{key!r}] is not in the checkpoint"
-    elif (shape := _shape(value)) is not None and _shape(saved) not in (shape, None):
+    elif (shape := shape_of(value)) is not None and shape_of(saved) not in (shape, None):
         will_grow = may_be_empty and 0 in shape
         if not will_grow:
-            yield f"{path} has shape {shape}, but {_shape(saved)} in the checkpoint"
+            yield f"{path} has shape {shape}, but {shape_of(saved)} in the checkpoint"
 
 
 def _optimizer_mismatches(name: str, optimizer: Any, saved: Any) -> Iterator[str]:
@@ -135,52 +142,3 @@ def _optimizer_mismatches(name: str, optimizer: Any, saved: Any) -> Iterator[str
             state = saved["state"].get(index, {})
             for key in ("exp_avg", "square_avg", "momentum_buffer"):
                 yield from _nested_mismatches(f"{name}'s {key} {index}", parameter, state.get(key))
-
-
-def _loads_in_place(value: Any, saved: Any) -> bool:
-    tag = tag_of(saved)
-    if isinstance(value, generators.TYPES):
-        return tag == "generator" and generators.can_load(value, saved["kind"])
-    if isinstance(value, np.ndarray):
-        return tag == "array" and _shape(value) == _shape(saved) and value.flags.writeable
-    if isinstance(value, torch.Tensor):
-        return tag != "array" and _shape(value) == _shape(saved)
-    if isinstance(value, MutableMapping):
-        return isinstance(saved, dict) and tag is None
-    if isinstance(value, (*_CONTAINERS, set)):
-        return isinstance(saved, list) or tag in ("deque", "set")
-    return False
-
-
-def _merge(value: Any, saved: Any) -> Any:
-    """Load into `value` where it can be done, so that other references to it see the result."""
-    if not _loads_in_place(value, saved):
-        return decode(saved)
-    if isinstance(value, generators.TYPES):
-        load_generator(value, saved)
-    elif isinstance(value, np.ndarray):
-        np.copyto(value, view_array(saved), casting="unsafe")
-    elif isinstance(value, torch.Tensor):
-        with torch.inference_mode(value.is_inference()), torch.no_grad():
-            value.copy_(saved["data"] if tag_of(saved) else saved)
-    elif isinstance(value, MutableMapping):
-        for key in [key for key in value if key not in saved]:
-            del value[key]
-        for key, item in saved.items():
-            value[key] = _merge(_same_type_or_none(value.get(key), item), item)
-    else:
-        items = saved["data"] if tag_of(saved) else saved
-        # Generators, as of one worker each, are the only items that stay where they are.
-        kept = [item if isinstance(item, generators.TYPES) else None for item in value]
-        kept += [None] * (len(items) - len(kept))
-        value.clear()
-        (value.update if isinstance(value, set) else value.extend)(map(_merge, kept, items))
-    return value
-
-
-def _same_type_or_none(value: Any, saved: Any) -> Any:
-    """In a dict, an array of another dtype is replaced: casting would change the numbers."""
-    with contextlib.suppress(AttributeError, TypeError, KeyError):
-        if isinstance(value, np.ndarray) and value.dtype != view_array(saved).dtype:
-            return None
-    return value

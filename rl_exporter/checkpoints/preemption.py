@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 _SAVE_SECONDS = 300  # beyond the grace, for a save that is under way
 
@@ -50,25 +50,27 @@ class _Handler:
 
     def deliver(self) -> None:
         """From any thread."""
-        if callable(self._previous):
-            self._due = True
-        else:
-            for saver in self.savers:
-                saver.before_death()
-            # signal.signal() works only on the main thread, which may be stuck.
-            ctypes.pythonapi.PyOS_setsig(signal.SIGTERM, None)
-        self.waiting_for = None
+        if not callable(self._previous):
+            self._die()
+        self._due, self.waiting_for = True, None
         if threading.current_thread() is threading.main_thread() or sys.platform == "win32":
             signal.raise_signal(signal.SIGTERM)
         else:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
+    def _die(self) -> NoReturn:
+        for saver in self.savers:
+            saver.before_death()
+        # signal.signal() works only on the main thread, which may be stuck.
+        ctypes.pythonapi.PyOS_setsig(signal.SIGTERM, None)
+        signal.raise_signal(signal.SIGTERM)
+        os._exit(128 + signal.SIGTERM)  # process 1 of a container is immune to the signal
+
     def _on_signal(self, number: int, frame: Any) -> None:
-        # Or a handler that the program installed later is passing the signal on, and decides.
-        if self._due or not self.is_installed():
+        # If this isn't installed, a handler that the program installed later is passing it on.
+        if callable(self._previous) and (self._due or not self.is_installed()):
             self._due = False
-            if callable(self._previous):
-                self._previous(number, frame)
+            self._previous(number, frame)
         elif not self.savers:  # the last run was closed from another thread
             self.deliver()
         else:

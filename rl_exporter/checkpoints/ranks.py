@@ -28,7 +28,7 @@ class Ranks:
     def highest(self, value: int) -> int:
         if self.count == 1:
             return value
-        shared = torch.tensor([value], device="cpu")
+        shared = torch.tensor([int(value)], device="cpu")
         self._group.allreduce([shared], distributed.ReduceOp.MAX).wait()
         return int(shared)
 

@@ -70,9 +70,8 @@ def load(loaded: Loaded, current: Mapping[str, Any], ranks: Ranks) -> None:
         shown = "; ".join(problems[:_MISMATCHES_SHOWN]) + (f"; and {more} more" if more > 0 else "")
         raise CheckpointError(f"{loaded.path} doesn't fit, so nothing was restored: {shown}")
 
-    for name, value in current.items():
-        # A new rank keeps its own generators, or it would repeat the first rank's draws.
-        if loaded.own or not isinstance(value, generators.TYPES):
-            objects.load(value, saved[name])
+    # A new rank keeps its own generators, or it would repeat the first rank's draws.
+    kept = () if loaded.own else generators.TYPES
+    objects.load({n: value for n, value in current.items() if not isinstance(value, kept)}, saved)
     if loaded.own:
         generators.load_global_state(decode(loaded.own["generators"]))

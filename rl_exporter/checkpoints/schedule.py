@@ -17,8 +17,9 @@ class Due(enum.IntEnum):
     NO = 0
     ON_SCHEDULE = 1
     LOW_MEMORY = 2
-    SIGNAL = 3
-    RAM_STOP = 4
+    FAILED = 3  # a background write, which the next call must raise
+    SIGNAL = 4
+    RAM_STOP = 5
 
 
 class Schedule:

@@ -21,9 +21,7 @@ class Stage:
         layout = [(tensor.shape, tensor.dtype, tensor.layout, tensor.is_cuda) for tensor in tensors]
         if layout != self._layout and not self._allocate(tensors, layout, spare_bytes):
             return None
-        gpus = {t.device for t, (*_, on_gpu) in zip(tensors, layout, strict=True) if on_gpu}
-        for gpu in gpus:
-            torch.cuda.synchronize(gpu)  # other streams may still be writing
+        gpus = _wait_for_gpus(tensors)  # other streams may still be writing
         if tensors:
             with torch.no_grad():
                 torch._foreach_copy_(self._buffers, tensors, non_blocking=bool(gpus))
@@ -57,13 +55,22 @@ class Stage:
         return True
 
 
-def without_copy(tensor: torch.Tensor) -> torch.Tensor:
-    """For saving straight from the tensor. torch.save would write a view's whole storage."""
-    tensor = tensor.detach()
-    if _is_dense(tensor) and tensor.untyped_storage().nbytes() > tensor.nbytes:
-        alias: torch.Tensor = from_dlpack(tensor.resolve_conj())
-        return alias
-    return tensor
+def without_copies(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """For saving straight from the tensors. torch.save would write a view's whole storage."""
+    _wait_for_gpus(tensors)
+    aliases = [tensor.detach() for tensor in tensors]
+    for index, alias in enumerate(aliases):
+        if _is_dense(alias) and alias.untyped_storage().nbytes() > alias.nbytes:
+            with torch.cuda.device_of(alias):
+                aliases[index] = from_dlpack(alias.resolve_conj())
+    return aliases
+
+
+def _wait_for_gpus(tensors: list[torch.Tensor]) -> set[torch.device]:
+    gpus = {tensor.device for tensor in tensors if tensor.is_cuda}
+    for gpu in gpus:
+        torch.cuda.synchronize(gpu)
+    return gpus
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:

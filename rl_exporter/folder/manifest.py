@@ -23,6 +23,8 @@ class Restore:
     attempt: int
     step: int
     saved: float  # when that checkpoint was taken
+    step_before: int
+    episodes_before: int
 
 
 @dataclass

@@ -85,7 +85,9 @@ class WatchedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 class WatchedVectorEnv(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
     def __init__(self, env: Any, run: Recorder, group: str, gamma: float | None) -> None:
         super().__init__(env)
-        mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        # Gymnasium 1.1 shares one metadata dict among all the environments of a class.
+        stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
         self._same_step = mode is AutoresetMode.SAME_STEP
         next_step = mode is AutoresetMode.NEXT_STEP
         self._tracker = Tracker(run, env.num_envs, group, gamma, resets_take_a_step=next_step)

@@ -30,8 +30,13 @@ class Curve(NamedTuple):
     values: Column
 
 
-def surviving_stretches(attempts: dict[int, list[Attempt]]) -> list[Stretch]:
-    stretches = [s for number, hosts in attempts.items() for s in _stretches(number, hosts)]
+def surviving_stretches(run: StoredRun) -> list[Stretch]:
+    unused = unused_restore(run)
+    stretches = [
+        stretch
+        for number, hosts in run.attempts.items()
+        for stretch in _stretches(number, [r for r in _restores(hosts) if r is not unused])
+    ]
     surviving: list[Stretch] = []
     back_to: Restore | None = None
     for stretch in reversed(stretches):
@@ -45,11 +50,18 @@ def surviving_stretches(attempts: dict[int, list[Attempt]]) -> list[Stretch]:
     return surviving
 
 
-def _stretches(number: int, hosts: list[Attempt]) -> list[Stretch]:
-    restores = list(max(hosts, key=lambda host: len(host.restores)).restores)
-    ended = all(host.state != "running" for host in hosts)
-    if restores and ended and max(host.step for host in hosts) <= restores[-1].step:
-        restores.pop()  # no training followed, as when the best is restored to be evaluated
+def unused_restore(run: StoredRun) -> Restore | None:
+    """A last restore that no training followed, as when the best is restored to be evaluated."""
+    last = next(reversed(_restores(run.latest)), None)
+    ended = run.state != "running"
+    return last if last and ended and max(host.step for host in run.latest) <= last.step else None
+
+
+def _restores(hosts: list[Attempt]) -> list[Restore]:
+    return max((host.restores for host in hosts), key=lambda each: len(each), default=[])
+
+
+def _stretches(number: int, restores: list[Restore]) -> list[Stretch]:
     stretches = [Stretch(number)]
     for index, restore in enumerate(restores):
         start = restore.time - _CLOCK_SLACK
@@ -62,7 +74,7 @@ def _stretches(number: int, hosts: list[Attempt]) -> list[Stretch]:
 def surviving_rows(
     run: StoredRun, part: Part, table: Table, columns: Sequence[str], last_bytes: int | None = None
 ) -> Iterator[Piece]:
-    stretches = surviving_stretches(run.attempts)
+    stretches = surviving_stretches(run)
     needed = ["step", "attempt"] if len(run.attempts) > 1 or len(stretches) > 1 else ["step"]
     if any(stretch.stop < math.inf for stretch in stretches):
         needed.append("time")

@@ -28,15 +28,16 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
     means = {name: mean for name, g in groups.items() if (mean := g["reward_mean"]) is not None}
     main = [means[name] for name in main_groups(means)]
     checkpoints = [str(saves.directory(run.folder) / s.file) for s in saves.listing(run.folder)]
+    unused = history.unused_restore(run)
     facts = {
         "name": manifest.name,
         "run_id": manifest.run_id,
         "labels": manifest.labels,
         "folder": str(run.folder),
         "state": run.state,
-        "step": sum(attempt.host_step for attempt in run.latest),
+        "step": unused.step_before if unused else sum(a.host_step for a in run.latest),
         "total_steps": manifest.total_steps,
-        "episodes": sum(attempt.host_episodes for attempt in run.latest),
+        "episodes": unused.episodes_before if unused else sum(a.host_episodes for a in run.latest),
         "reward_mean": sum(main) / len(main) if main else None,
         "updated": max((a.ended or a.started for a in run.latest), default=manifest.created),
     }

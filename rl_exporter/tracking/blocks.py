@@ -1,6 +1,8 @@
 """Buffers a tracker's steps on the GPU, and brings them to the host a block at a time."""
 
+import threading
 from collections import deque
+from time import monotonic
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ from .ledger import Ledger, Moment
 
 BLOCK_STEPS = 64
 BLOCK_SECONDS = 1.0
+_RESET = -1.0  # in place of a global step
 
 
 class Blocks:
@@ -21,36 +24,52 @@ class Blocks:
         self._slots: list[tuple[torch.Tensor, ...]] = []  # each step's row of every buffer
         self._moments: list[Moment] = []
         self._arrived: deque[tuple[list[Moment], tuple[torch.Tensor, ...]]] = deque()
+        self._lock = threading.RLock()  # a checkpoint on another thread flushes too
         deferred.flushers().add(self.flush)
 
     def add(self, rewards: Any, dones: Any, success: Any) -> None:
         if deferred.is_capturing():
             return
         given = (rewards, dones) if success is None else (rewards, dones, success)
-        if len(self._buffers) < len(given):
-            self._allocate(rewards, len(given))
-        slots = self._slots[len(self._moments)]
-        for slot, values in zip(slots, given, strict=False):
-            if not isinstance(values, torch.Tensor):
-                values = torch.tensor(values, device="cpu")
-            slot.copy_(values.detach() if values.requires_grad else values, non_blocking=True)
-        if len(given) < len(slots):
-            slots[-1].fill_(torch.nan)
-        self._moments.append(moment := self._ledger.step_later())
-        if len(self._moments) == BLOCK_STEPS or moment[0] - self._moments[0][0] > BLOCK_SECONDS:
-            self._send()
-        if self._arrived:
-            self._catch_up()
+        with self._lock:
+            if len(self._buffers) < len(given):
+                self._allocate(rewards, len(given))
+            slots = self._slots[len(self._moments)]
+            for slot, values in zip(slots, given, strict=False):
+                _copy(slot, values)
+            if len(given) < len(slots):
+                slots[-1].fill_(torch.nan)
+            self._advance(self._ledger.step_later())
+
+    def reset(self, mask: Any) -> None:
+        """It takes a place among the steps, with the mask where the dones would be."""
+        if self._slots and not deferred.is_capturing():
+            with self._lock:
+                slot = self._slots[len(self._moments)][1]
+                if mask is None:
+                    slot.fill_(True)
+                else:
+                    _copy(slot, mask)
+                self._advance((monotonic(), _RESET))
 
     def flush(self) -> None:
-        self._send()
-        deferred.wait_for_copies()
-        self._catch_up()
+        with self._lock:
+            torch.cuda.synchronize(self._device)  # the steps may be on another thread's stream
+            self._send()
+            deferred.wait_for_copies()
+            self._catch_up()
 
     def close(self) -> None:
         if self.flush in deferred.flushers():  # not in a forked child
             deferred.flushers().discard(self.flush)
             self.flush()
+
+    def _advance(self, moment: Moment) -> None:
+        self._moments.append(moment)
+        if len(self._moments) == BLOCK_STEPS or moment[0] - self._moments[0][0] > BLOCK_SECONDS:
+            self._send()
+        if self._arrived:
+            self._catch_up()
 
     def _allocate(self, rewards: Any, count: int) -> None:
         self._send()
@@ -75,5 +94,14 @@ class Blocks:
             moments, copies = self._arrived.popleft()
             rewards, dones, *success = (copy.numpy() for copy in copies)
             for index, moment in enumerate(moments):
-                known = success[0][index] if success else None
-                self._ledger.catch_up(rewards[index], dones[index], known, moment)
+                if moment[1] == _RESET:
+                    self._ledger.reset(dones[index].nonzero()[0], moment[0])
+                else:
+                    known = success[0][index] if success else None
+                    self._ledger.catch_up(rewards[index], dones[index], known, moment)
+
+
+def _copy(slot: torch.Tensor, values: Any) -> None:
+    if not isinstance(values, torch.Tensor):
+        values = torch.tensor(values, device="cpu")
+    slot.copy_(values.detach() if values.requires_grad else values, non_blocking=True)

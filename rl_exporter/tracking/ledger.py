@@ -81,8 +81,8 @@ class Ledger:
     def now(self) -> Moment:
         return monotonic(), self._run._pool.writer().global_step()
 
-    def reset(self, envs: NDArray[np.intp] | slice) -> None:
-        self._restart(envs, monotonic())
+    def reset(self, envs: NDArray[np.intp] | slice, now: float) -> None:
+        self._restart(envs, now)
         if self._resetting is not None:
             self._resetting = np.setdiff1d(self._resetting, np.arange(len(self._rewards))[envs])
 

@@ -1,6 +1,7 @@
 """Turns the rewards and dones of many environments into steps and episodes."""
 
 import weakref
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,9 +53,14 @@ class Tracker:
 
     def reset(self, mask: Any = None) -> None:
         """Forget the unfinished episodes of all environments, or of those in a boolean mask."""
-        envs = slice(None) if mask is None else self._on_host("mask", mask).nonzero()[0]
-        self.flush()
-        self._ledger.reset(envs)
+        if self._blocks and deferred.is_on_gpu(mask):
+            self._check_shape("mask", mask.shape)
+        elif mask is not None:
+            mask = self._on_host("mask", mask)
+        if self._blocks:
+            self._blocks.reset(mask)
+        else:
+            self._ledger.reset(slice(None) if mask is None else mask.nonzero()[0], monotonic())
 
     def flush(self) -> None:
         """Wait for the GPU, and record the steps that are buffered there."""

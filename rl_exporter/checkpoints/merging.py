@@ -1,0 +1,108 @@
+"""Loads saved values into the program's own, so that other references to them see the result."""
+
+import collections
+from collections.abc import MutableMapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import generators
+from .decoding import decode, load_generator, tag_of, view_array
+
+_LAZY = (torch.nn.parameter.UninitializedParameter, torch.nn.parameter.UninitializedBuffer)
+
+
+def shape_of(value: Any) -> tuple[int, ...] | None:
+    """Of an array or a tensor, live or saved."""
+    if tag_of(value) in ("array", "tensor"):
+        return tuple(value.get("shape", value["data"].shape))
+    if isinstance(value, np.ndarray | torch.Tensor) and not isinstance(value, _LAZY):
+        return tuple(value.shape)
+    return None
+
+
+def loads_in_place(value: Any, saved: Any) -> bool:
+    tag = tag_of(saved)
+    if isinstance(value, generators.TYPES):
+        return tag == "generator" and generators.can_load(value, saved["kind"])
+    if isinstance(value, np.ndarray):
+        return tag == "array" and shape_of(value) == shape_of(saved) and value.flags.writeable
+    if isinstance(value, torch.Tensor):
+        return tag != "array" and shape_of(value) == shape_of(saved)
+    if isinstance(value, MutableMapping):
+        return isinstance(saved, dict) and tag is None
+    if isinstance(value, list | collections.deque | set):
+        return isinstance(saved, list) or tag in ("deque", "set")
+    return False
+
+
+class Merger:
+    def __init__(self) -> None:
+        self._claimed: set[int] = set()  # addresses of memory that has been restored
+
+    def claim(self, value: Any) -> None:
+        if address := _address(value):
+            self._claimed.add(address)
+
+    def into(self, value: Any, saved: Any) -> None:
+        """`loads_in_place` must hold."""
+        self.claim(value)
+        if isinstance(value, generators.TYPES):
+            load_generator(value, saved)
+        elif isinstance(value, np.ndarray):
+            np.copyto(value, view_array(saved), casting="unsafe")
+        elif isinstance(value, torch.Tensor):
+            with torch.inference_mode(value.is_inference()), torch.no_grad():
+                value.copy_(_tensor(saved))
+        elif isinstance(value, MutableMapping):
+            for key in [key for key in value if key not in saved]:
+                del value[key]
+            for key, item in saved.items():
+                made = isinstance(value, collections.defaultdict) and value.default_factory
+                value[key] = self._entry(value[key] if made else value.get(key), item)
+        else:
+            items = self._items(value, saved["data"] if tag_of(saved) else saved)
+            value.clear()
+            (value.update if isinstance(value, set) else value.extend)(items)
+
+    def _entry(self, value: Any, saved: Any) -> Any:
+        """`value` with the saved state in it, or else a replacement."""
+        if type(value) is type(saved) is tuple:
+            return tuple(self._items(value, saved))
+        if not loads_in_place(value, saved):
+            return decode(saved)
+        if shape_of(value) is not None and not _is_trained(value):
+            # A cast would change the numbers, and so would writing through an alias.
+            stored = view_array(saved) if isinstance(value, np.ndarray) else _tensor(saved)
+            if value.dtype != stored.dtype or _address(value) in self._claimed:
+                return decode(saved)
+        self.into(value, saved)
+        return value
+
+    def _items(self, values: Any, saved: Any) -> list[Any]:
+        """A sequence is data, and is replaced. Only what others hold on to stays where it is."""
+        kept = [value if _is_held(value) else None for value in values]
+        kept += [None] * (len(saved) - len(kept))
+        return list(map(self._entry, kept, saved))
+
+
+def _tensor(saved: Any) -> Any:
+    return saved["data"] if tag_of(saved) else saved
+
+
+def _is_trained(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf
+
+
+def _is_held(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return any(map(_is_held, value.values() if isinstance(value, dict) else value))
+    return _is_trained(value) or isinstance(value, generators.TYPES)
+
+
+def _address(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return int(value.ctypes.data)
+    dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
+    return int(value.data_ptr()) if dense else 0
