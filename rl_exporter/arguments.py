@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_NAME_LENGTH = 200
+MAX_LENGTH = 2**30 - 1  # of an episode
 MAX_COUNT = 2**53  # counts are kept as doubles
 
 # Types that convert to a double with no check and no wait for a device.
@@ -86,8 +87,8 @@ def numbers(argument: str, values: Any) -> NDArray[np.float64]:
     return array.astype(np.float64, copy=False)
 
 
-def counts(argument: str, values: Any) -> NDArray[np.float64]:
+def lengths(argument: str, values: Any) -> NDArray[np.float64]:
     array = numbers(argument, values)
-    if not ((array >= 0) & (array <= MAX_COUNT) & (array == np.floor(array))).all():
-        raise ValueError(f"{argument} must be whole numbers of at least 0")
+    if not ((array >= 0) & (array <= MAX_LENGTH) & (array == np.floor(array))).all():
+        raise ValueError(f"{argument} must be whole numbers from 0 to {MAX_LENGTH}")
     return array

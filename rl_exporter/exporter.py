@@ -107,6 +107,7 @@ class Exporter:
         finally:
             self.endpoint.close()
             self.view.machine.stop()
+            self.view.errands.stop()
             self.view.totals.reader.release()
             if self._announcement:
                 with contextlib.suppress(OSError):

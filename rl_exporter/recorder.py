@@ -2,6 +2,7 @@
 
 `step`, `episode` and `log` handle plain numbers without calling another Python function, which
 would cost as much as all their work. Anything else goes through a checked path first.
+`n >> 30` is one test for both a negative and a huge number.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -25,7 +26,6 @@ MAX_STEPS_AT_ONCE = 10**12
 MAX_EPISODES_AT_ONCE = 5_000_000
 _MAX_CACHED_PHASES = 1000
 _ONE = 1
-_MAX_LENGTH = 2**30 - 1  # `n >> 30` is one test for both a negative and a huge number
 _pack_episode = rows.record_struct(3).pack_into
 
 
@@ -139,7 +139,9 @@ class Recorder:
                     deferred.check_number(argument, value)
             return deferred.when_copied(given, lambda r, n, d: self._check_episode(r, n, group, d))
         reward = arguments.number("reward", reward)
-        length = None if length is None else arguments.count("length", length, most=_MAX_LENGTH)
+        length = (
+            None if length is None else arguments.count("length", length, most=arguments.MAX_LENGTH)
+        )
         duration = None if duration is None else arguments.seconds("duration", duration)
         writer = self._pool.writer()
         writer.global_step()
@@ -156,7 +158,7 @@ class Recorder:
             given = (rewards, lengths)
             return deferred.when_copied(given, lambda r, n: self.episodes(r, n, group=group))
         rewards = arguments.numbers("rewards", rewards)
-        lengths = None if lengths is None else arguments.counts("lengths", lengths)
+        lengths = None if lengths is None else arguments.lengths("lengths", lengths)
         _check_shapes(rewards.shape, None if lengths is None else lengths.shape)
         if len(rewards):
             writer = self._pool.writer()

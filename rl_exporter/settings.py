@@ -155,6 +155,10 @@ def _json_ready(value: Any) -> Any:
     return value if finite or value is None or isinstance(value, int) else str(value)
 
 
+def _bytes(argument: str, value: object) -> int:
+    return arguments.count(argument, arguments.number(argument, value) // 1, 1)
+
+
 def _callback(argument: str, value: Any) -> Any:
     try:
         inspect.signature(value).bind()
@@ -209,7 +213,7 @@ _OPTIONS: dict[str, tuple[Callable[[str, Any], Any], Callable[[str], Any] | None
     "run_id": (_folder_name, str),
     "ram_threshold": (arguments.share, float),
     "ram_stop": (arguments.share, float),
-    "memory_limit": (lambda name, value: arguments.count(name, value, 1), float),
+    "memory_limit": (_bytes, float),
     "on_low_memory": (_callback, None),
     "window": (lambda name, value: arguments.count(name, value, 1, MAX_WINDOW), None),
     "reward_buckets": (_buckets, None),

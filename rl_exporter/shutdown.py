@@ -4,7 +4,9 @@ This uses multiprocessing's finalizers rather than atexit. They also run in its 
 in a forked copy of the process, and can come after the non-daemon workers have been joined.
 """
 
+import multiprocessing
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from multiprocessing.util import Finalize
@@ -33,6 +35,8 @@ def close_at_exit(close: Callable[[Ending], object]) -> Finalize:
 
     def with_ending() -> None:
         error = sys.exc_info()[1] or _last_uncaught()
+        if multiprocessing.parent_process():  # a worker would wait for its threads only after this
+            threading._shutdown()  # type: ignore[attr-defined]
         # At a prompt or in a notebook, an uncaught exception didn't end the process.
         close(ending_for(None if error is earlier or hasattr(sys, "ps1") else error))
 

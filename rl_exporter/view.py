@@ -5,6 +5,7 @@ from typing import Any
 
 from . import arguments, catalog, provenance
 from .catalog import Point
+from .errands import Errands
 from .folder.manifest import Attempt
 from .hardware.machine import Machine
 from .health import Health
@@ -23,6 +24,7 @@ class View:
     ) -> None:
         self.totals = totals
         self.machine = machine
+        self.errands = Errands()
         self._health = health
         self._board = shared
         self._attempt = attempt
@@ -33,10 +35,13 @@ class View:
         return None if found is None else provenance.device(found)
 
     def summary(self) -> Summary:
+        return self.errands.run(self._summary)
+
+    def _summary(self) -> Summary:
         return self.totals.summary(self._board.ending() or "running", self.machine.workers)
 
     def figures(self) -> Published:
-        return Published(self.summary(), self.totals.state())
+        return self.errands.run(lambda: Published(self._summary(), self.totals.state()))
 
     def snapshot(self) -> list[Point]:
         # The state is read first: once a snapshot says that the run is over, its totals are final.
@@ -59,14 +64,14 @@ def attempt_points(attempt: Attempt, device: str | None, state: str) -> list[Poi
 
 def config_points(config: dict[str, Any]) -> list[Point]:
     """Numbers only: a config's strings may be secrets."""
-    numbers = list(dict(_numbers(config, "")).items())[:MAX_CONFIG_NUMBERS]
+    numbers = list(dict(config_numbers(config)).items())[:MAX_CONFIG_NUMBERS]
     return [Point(catalog.CONFIG, value, (name,)) for name, value in numbers]
 
 
-def _numbers(config: dict[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
+def config_numbers(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
     for key, value in config.items():
         if isinstance(value, dict):
-            yield from _numbers(value, f"{prefix}{key}.")
+            yield from config_numbers(value, f"{prefix}{key}.")
         elif isinstance(value, int | float):
             try:
                 yield arguments.text("name", prefix + key), arguments.number("value", value)

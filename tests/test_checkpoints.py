@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +114,27 @@ def test_objects_are_restored_in_place(run, either_way):
     for name in ("log alpha", "normalizer", "recent"):
         assert same(second[name], first[name])
     assert second["normalizer"]["mean"] is mean
+
+
+def test_a_deque_of_transitions_is_saved_as_columns(run, either_way):
+    frames = [np.full((84, 84), index, np.uint8) for index in range(10)]
+    replay = collections.deque(maxlen=3000)
+    for index in range(3000):
+        seen = {"small": np.full(2, index, np.float32), "frames": (frames[index % 10], frames[0])}
+        action = [torch.tensor([index]), None, np.int64(index), np.array(0.5), 1.5][index % 5]
+        replay.append(Transition(seen, action) if index % 7 else (index, "text"))
+    expected = repr(list(replay)[:100] + list(replay)[-100:])
+    checkpoints = run.checkpoints({"replay": replay})
+    with zipfile.ZipFile(path := save(checkpoints)) as archive:
+        assert len(archive.namelist()) < 40
+    assert path.stat().st_size < 400_000
+    replay.clear()
+    checkpoints.restore()
+    assert (len(replay), repr(list(replay)[:100] + list(replay)[-100:])) == (3000, expected)
+    assert replay[1].observation["frames"][0] is replay[11].observation["frames"][0]
+    replay[2000] = Transition(object(), 1)
+    with pytest.raises(CheckpointError, match=r"replay\[2000\]\[0\]"):
+        checkpoints.save()
 
 
 def test_aliases_are_parted_and_trained_tensors_stay_in_place(run):

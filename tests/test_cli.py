@@ -155,7 +155,7 @@ def test_seeds_are_drawn_as_mean_and_spread(start, cli):
     band = figure.across_seeds(picture.rewards["a", "train"])
     assert (set(band.middle), set(band.low), set(band.high)) == ({2}, {1}, {3})
     assert cli("plot", "runs", "-o", "a.svg") == "a.svg\n"
-    assert all(text in Path("a.svg").read_text() for text in ("a (2 seeds)", "$b$ _", "loss"))
+    assert all(text in Path("a.svg").read_text() for text in ("a (2 runs)", "$b$ _", "loss"))
     cli("plot", "runs/a")
     assert Path("reward.png").read_bytes().startswith(b"\x89PNG")
 
@@ -186,6 +186,13 @@ def test_csv_files_as_people_save_them(saved):
     assert {n: [list(c) for c in curve] for n, curve in source.values.items()} == {
         "loss": [[1000, 3000], [0.25, 0.001]]
     }
+
+
+def test_runs_with_other_hyperparameters_are_not_seeds(start):
+    for seed, alpha in enumerate((0.1, 0.1, 0.5)):
+        start(config={"alpha": alpha, "gamma": 0.9, "seed": seed, "out": str(seed)}).close()
+    names = sorted(source.name for source in sources.load(Path("runs")))
+    assert names == ["test alpha=0.1", "test alpha=0.1", "test alpha=0.5"]
 
 
 def test_a_folder_of_monitor_files_is_one_training():

@@ -14,6 +14,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from services import promtool, targets_directory
 
 from rl_exporter.outputs import server
+from rl_exporter.outputs.scrapers import Scrapers
 
 AS_PROMETHEUS = {"X-Prometheus-Scrape-Timeout-Seconds": "10"}
 
@@ -158,6 +159,14 @@ def test_exit_waits_for_one_last_scrape(script, last_line, code, state):
     assert (final("rl_steps_total"), final("rl_run_state", state=state)) == (9, 1)
     get(url, **AS_PROMETHEUS)
     process.finish(code, timeout=8)  # far less than the wait for a scraper that never comes
+
+
+def test_two_scrapers_on_one_host_are_each_waited_for():
+    scrapers, now = Scrapers(), time.monotonic()
+    for port, ago in ((1, 21), (2, 20), (1, 6), (2, 5)):
+        scrapers.note(("127.0.0.1", port), now - ago)
+    scrapers.note(("127.0.0.1", 1), now)
+    assert 9 < scrapers.seconds_to_wait(now - 0.001) <= 12
 
 
 def test_the_wait_for_a_scraper_that_is_gone_is_bounded(run):

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import shutil
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -24,6 +25,7 @@ from helpers import (
 )
 
 from rl_exporter.folder import recovery, tables
+from rl_exporter.spool import board
 from rl_exporter.spool.store import Spool
 
 KILLED = """
@@ -181,13 +183,15 @@ def test_a_journal_older_than_the_files_doubles_nothing(script, start):
     """)
     folder = process.line()
     (spool,) = spools()
-    journal = Spool(spool).board.journal
+    shared = Spool(spool).board
+    journal = shared.journal
     stale = bytes(journal)
     process.tell()
     eventually(lambda: len(rows(folder)) == 3)
     process.kill()
     process.wait()
     journal[:] = memoryview(stale).cast("d")  # as a power cut may leave it
+    shared.header[board.CLOCK_OFFSET] -= 3600
     assert column(start(resume=True), "reward") == [1, 2, 3]
 
 
@@ -229,6 +233,58 @@ def test_a_manifest_that_cannot_be_read_is_never_a_fresh_start(run, start, text,
     (run.directory / "run.json").write_text(text)
     with pytest.raises(ValueError, match=rf"run\.json .*{cause}"):
         start(resume=True)
+
+
+def test_an_older_damaged_run_does_not_block_a_resume_and_a_changed_config_warns(start, caplog):
+    (old := start()).close()
+    (old.directory / "run.json").write_text("")
+    time.sleep(0.05)
+    (new := start(config={"lr": 1, "gamma": 1})).close()
+    assert start(resume=True, config={"lr": 2, "gamma": 1}).directory == new.directory
+    assert warnings(caplog) == ["rl-exporter: the run resumes with another config: lr"]
+
+
+def test_neither_a_copy_nor_an_edit_costs_a_killed_run_its_records(script, start):
+    script(KILLED).finish(-9)
+    recovery.catch_up(shutil.copytree(only_folder(), Path("backup").absolute()))
+    path = only_folder() / "episodes.csv"
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert column(start(resume=True), "reward") == list(range(10_000))
+
+
+def test_a_suspended_attempt_that_was_resumed_elsewhere_writes_no_more(script, start, monkeypatch):
+    process = script("""
+        from rl_exporter.folder import recovery
+        recovery.SILENCE_SECONDS = 1
+        run = start_exporter("test")
+        time.sleep(1), say("ready"), input()
+        run.episodes([1, 2])
+    """)
+    process.line()
+    process.send_signal(signal.SIGSTOP)
+    (spool,) = spools()
+    spool.chmod(0o755)  # out of sight, as on another host
+    monkeypatch.setattr(recovery, "SILENCE_SECONDS", 1)
+    with start(resume=True) as run:
+        run.episode(3)
+    spool.chmod(0o700)
+    process.send_signal(signal.SIGCONT)
+    process.tell()
+    assert "resumed elsewhere" in process.finish().err
+    assert [attempt["state"] for attempt in run_json(run)["attempts"]] == ["killed", "finished"]
+    recovery.sweep()
+    assert (column(run, "reward"), column(run.directory / "late/attempt-1", "reward")) == (
+        [3],
+        [1, 2],
+    )
+    assert not spools()
+
+
+def test_a_run_outlives_a_cleaned_temporary_folder(run):
+    shutil.rmtree(spools()[0])
+    run.episodes(range(2000))
+    run.close()
+    assert column(run, "reward") == list(range(2000))
 
 
 def test_a_disk_that_fills_and_recovers(script):

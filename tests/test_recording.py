@@ -280,6 +280,21 @@ def test_a_signal_handler_may_record_in_the_middle_of_a_call(run):
     assert [reward for reward in rewards if reward >= 0] == list(range(300_000))
 
 
+def test_an_interrupted_summary_loses_nothing(run):
+    def interrupt(number, frame):
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGUSR1, interrupt)
+    for _ in range(5):
+        run.episodes(np.ones(500_000))
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.003, signal.raise_signal, [signal.SIGUSR1]).start()
+            while True:
+                run.summary()
+    signal.signal(signal.SIGUSR1, previous)
+    assert run.summary().groups["train"].episodes == 2_500_000
+
+
 def test_recording_after_close_warns_once_and_raises_nothing(run, caplog):
     run.episode(1)
     run.close()

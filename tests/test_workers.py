@@ -5,8 +5,9 @@ import sys
 import threading
 import time
 
+import psutil
 import pytest
-from helpers import Scrape, column, eventually, rows, spools
+from helpers import Scrape, column, eventually, only_folder, rows, spools
 
 from rl_exporter.spool import board
 
@@ -131,6 +132,36 @@ def test_threads_past_the_limit_are_counted(run):
     )
     assert run.summary().episodes == board.MAX_WRITERS
     assert Scrape(run)("rl_exporter_dropped_total", reason="writers") == 2
+
+
+def test_many_threads_hold_one_descriptor_each_and_give_it_back(run):
+    process, together = psutil.Process(), threading.Barrier(301)
+    before = process.num_fds()
+
+    def record():
+        run.episode(1)
+        together.wait()
+        together.wait()
+
+    threads = [threading.Thread(target=record) for _ in range(300)]
+    for thread in threads:
+        thread.start()
+    together.wait()
+    eventually(lambda: len(rows(run)) == Scrape(run)("rl_episodes_total") == 300)
+    held = process.num_fds() - before
+    together.wait()
+    assert held < 300 + 140
+    eventually(lambda: process.num_fds() - before < 40)
+
+
+def test_a_worker_s_run_lasts_as_long_as_its_threads(script):
+    script("""
+        import multiprocessing, threading
+        def train():
+            threading.Timer(0.5, start_exporter("test").episode, [5]).start()
+        multiprocessing.get_context("fork").Process(target=train).start()
+    """).finish()
+    assert column(only_folder(), "reward") == [5]
 
 
 def test_workers_still_running_at_exit_are_waited_for(script):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import generators
+from . import generators, packing
 from .encoding import TAG
 
 
@@ -25,9 +25,11 @@ def view_array(encoded: dict[str, Any]) -> Any:
 
 
 def decode(encoded: Any) -> Any:
-    """The result shares no memory with the file."""
+    """The result shares no memory with the file. What was one array is one array again."""
     if isinstance(encoded, torch.Tensor):
-        return encoded.clone()
+        if "copied" not in vars(encoded):
+            vars(encoded)["copied"] = encoded.clone()
+        return vars(encoded)["copied"]
     if type(encoded) in (list, tuple):
         return type(encoded)(map(decode, encoded))
     if not isinstance(encoded, dict):
@@ -35,7 +37,9 @@ def decode(encoded: Any) -> Any:
     if (tag := tag_of(encoded)) is None:
         return type(encoded)({key: decode(value) for key, value in encoded.items()})
     if tag == "array":
-        return view_array(encoded).copy()
+        if "copied" not in encoded:
+            encoded["copied"] = view_array(encoded).copy()
+        return encoded["copied"]
     if tag == "generator":
         return load_generator(generators.new(encoded["kind"]), encoded)
     return _rebuild(tag, decode(encoded["data"]), encoded)
@@ -50,6 +54,8 @@ def _rebuild(tag: str, data: Any, encoded: dict[str, Any]) -> Any:
     match tag:
         case "tensor":
             return data.to(_usable_device(encoded["device"]))
+        case "packed":
+            return packing.unpack(data)
         case "scalar":
             return np.dtype(encoded["dtype"]).type(data)
         case "item":

@@ -4,6 +4,7 @@ A value that it doesn't open becomes a dict whose `TAG` entry says what it was.
 """
 
 import collections
+import contextlib
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 import torch
 
 from ..errors import CheckpointError
-from . import generators
+from . import generators, packing
 
 TAG = "__rl_exporter__"
 
@@ -33,8 +34,13 @@ class Encoder:
     """Copies containers. Tensors and arrays are not copied: `tensors` lists them for staging."""
 
     def __init__(self) -> None:
-        self.tensors: list[torch.Tensor] = []
+        self._tensors: dict[int, torch.Tensor] = {}
+        self._arrays: dict[int, tuple[Any, Any]] = {}  # holding each keeps its id its own
         self._note_devices = True
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        return list(self._tensors.values())
 
     def encode(self, name: str, value: object, note_devices: bool = True) -> Any:
         self._note_devices = note_devices
@@ -48,7 +54,7 @@ class Encoder:
     def _value(self, value: Any) -> Any:
         kind = type(value)
         if kind in _TENSORS:
-            self.tensors.append(value)
+            self._tensors[id(value)] = value
             if self._note_devices and not value.is_cpu:
                 return {TAG: "tensor", "data": value, "device": str(value.device)}
             return value
@@ -56,11 +62,21 @@ class Encoder:
             return value
         if isinstance(value, Mapping):
             return self._mapping(value)
-        if kind is list or kind is tuple:
-            return kind(self._items(value))
+        if kind is list:
+            return self._sequence(value)
+        if kind is tuple:
+            return tuple(self._items(value))
         if kind in (np.ndarray, np.memmap):
-            return self._array(value)
+            if id(value) not in self._arrays:  # frames that transitions share are saved once
+                self._arrays[id(value)] = (value, self._array(value))
+            return self._arrays[id(value)][1]
         return self._uncommon(value)
+
+    def _sequence(self, values: Any) -> Any:
+        if packed := packing.pack(values):
+            with contextlib.suppress(_Refused):  # then item by item, to learn which it is
+                return {TAG: "packed", "data": self._value(packed)}
+        return self._items(values)
 
     def _items(self, values: Any) -> list[Any]:
         items: list[Any] = []
@@ -97,7 +113,7 @@ class Encoder:
             described: Any = np.lib.format.dtype_to_descr(array.dtype)
             encoded |= {"dtype": described, "shape": array.shape}
             tensor = torch.from_numpy(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-        self.tensors.append(tensor)
+        self._tensors[id(tensor)] = tensor
         return {**encoded, "data": tensor}
 
     def _uncommon(self, value: Any) -> Any:
@@ -107,7 +123,7 @@ class Encoder:
                 return {TAG: "scalar", "data": plain, "dtype": value.dtype.str}
             return {TAG: "item", "data": self._array(np.asarray(value))}
         if kind is collections.deque:
-            return {TAG: "deque", "data": self._items(value), "maxlen": value.maxlen}
+            return {TAG: "deque", "data": self._sequence(value), "maxlen": value.maxlen}
         if kind in (set, frozenset):
             return {TAG: kind.__name__, "data": self._items(value)}
         if isinstance(value, tuple) and hasattr(value, "_fields"):

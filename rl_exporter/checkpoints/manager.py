@@ -13,6 +13,7 @@ from .. import deferred
 from ..errors import CheckpointError, MemoryLimitError
 from ..folder import saves
 from ..folder.saves import Save
+from ..health import logger
 from ..spool import board
 from ..summary import size
 from . import generators, objects, preemption, restoring, staging, storage
@@ -48,6 +49,7 @@ class Checkpoints:
         self._failure: CheckpointError | None = None
         # Those that this attempt may prune: its own, and the ones that it was restored from.
         self._own = [s for s in saves.listing(link.folder) if s.attempt == link.attempt]
+        self._unrestored = not self._own and bool(saves.listing(link.folder))
         self._unconfirmed: Save | None = None  # written here, but maybe not yet on other ranks
         self._number = self._ranks.gather(max((s.number for s in self._own), default=0))[0]
         if self._ranks.rank == 0:
@@ -75,7 +77,10 @@ class Checkpoints:
             progress = Progress(**(loaded.own or loaded.shared)["run"])
             link.continue_from(progress, save.attempt if save else 0, ranks)
         elif link.attempt > 1 and which is None:
+            if step := int(link.board.global_step()):
+                logger.warning("rl-exporter: no checkpoint, so back from step %d to 0", step)
             link.continue_from(None, 0, ranks)  # the model starts afresh, so the count must too
+        self._unrestored = False
         self._schedule.restart()
         return bool(paths)
 
@@ -175,6 +180,9 @@ class Checkpoints:
         self._wait_together()
         if self._closed:
             raise CheckpointError("the run is closed, or has newer checkpoints()")
+        if self._unrestored:
+            self._unrestored = False
+            logger.warning("rl-exporter: the run was resumed, but restore() was never called")
         self._capturing = True
         try:
             return self._capture_and_write(due)

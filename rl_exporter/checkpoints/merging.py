@@ -33,7 +33,7 @@ def loads_in_place(value: Any, saved: Any) -> bool:
     if isinstance(value, MutableMapping):
         return isinstance(saved, dict) and tag is None
     if isinstance(value, list | collections.deque | set):
-        return isinstance(saved, list) or tag in ("deque", "set")
+        return isinstance(saved, list) or tag in ("deque", "set", "packed")
     return False
 
 
@@ -62,7 +62,8 @@ class Merger:
                 made = isinstance(value, collections.defaultdict) and value.default_factory
                 value[key] = self._entry(value[key] if made else value.get(key), item)
         else:
-            items = self._items(value, saved["data"] if tag_of(saved) else saved)
+            saved = saved["data"] if tag_of(saved) in ("deque", "set") else saved
+            items = decode(saved) if tag_of(saved) else self._items(value, saved)
             value.clear()
             (value.update if isinstance(value, set) else value.extend)(items)
 

@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
+from ..health import logger
+
 _SAVE_SECONDS = 300  # beyond the grace, for a save that is under way
 
 
@@ -99,6 +101,7 @@ class _Handler:
         while self.waiting_for is held:
             saving = any(saver.is_saving() for saver in held)
             if time.monotonic() > deadline + _SAVE_SECONDS * saving:
+                logger.warning("rl-exporter: no checkpoint was saved in time after SIGTERM")
                 self.deliver()
             time.sleep(0.05)
 

@@ -78,8 +78,10 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 
 def substitute(tree: Any, substitutes: Substitutes) -> Any:
-    if isinstance(tree, dict):
-        return type(tree)({key: substitute(item, substitutes) for key, item in tree.items()})
-    if type(tree) in (list, tuple):
-        return type(tree)(substitute(item, substitutes) for item in tree)
+    """The encoder's dicts and lists are its own, so they are changed in place."""
+    if isinstance(tree, dict | list):
+        for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            tree[key] = substitute(item, substitutes)
+    elif type(tree) is tuple:
+        return tuple(substitute(item, substitutes) for item in tree)
     return substitutes.get(id(tree), tree)

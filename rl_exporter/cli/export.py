@@ -22,6 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.output and options.output.suffix == ".csv":
+        raise ValueError("export writes JSON or OpenMetrics. The run's folder has its CSV files")
     first, *others = runs.find(options.path)
     if others:
         raise ValueError(f"{options.path} holds {1 + len(others)} runs. Name one, such as {first}")

@@ -1,6 +1,6 @@
 """Draw reward against steps, with logged values and hardware below.
 
-Runs that differ only in the label "seed" are drawn as their mean and spread.
+Runs that differ only in their seed are drawn as their mean and spread.
 """
 
 import argparse
@@ -44,9 +44,8 @@ def run(options: argparse.Namespace) -> None:
     from ..report import figure, sources
 
     picture = figure.Picture(window, options.values)
-    for path in options.paths:
-        for source in sources.load(path):
-            picture.add(source)
+    for source in sources.load(*options.paths):
+        picture.add(source)
     if missing := [name for name in options.values or () if name not in picture.values]:
         raise ValueError(f"--values: nothing was logged as {', '.join(missing)}")
     if not (picture.rewards or picture.values):

@@ -4,6 +4,7 @@ A live run and the recovery of a killed one both use this.
 """
 
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from . import tables
 from .manifest import Manifest, Restore
 
 _TABLES = (tables.EPISODES, tables.VALUES)
+_REBOOT_SECONDS = 10  # the monotonic clock restarts, which moves it by at least this
 _ROWS_AT_ONCE = 2048  # a join keeps the GIL until it is done
 
 
@@ -46,7 +48,12 @@ class Archive:
             table.size(self._part) > size
             for table, size in zip(_TABLES, self._entry.sizes, strict=True)
         )
-        return not self._journal.unfinished() and any(grown)
+        offset = self._spool.board.header[board.CLOCK_OFFSET]
+        rebooted = abs(time.time() - time.monotonic() - offset) > _REBOOT_SECONDS
+        return rebooted and not self._journal.unfinished() and any(grown)
+
+    def has_unwritten_records(self) -> bool:
+        return any(True for _ in Reader(self._spool, dict(self._entry.positions)).drain())
 
     def flush(self, after_batch: Callable[[Batch], object] = lambda batch: None) -> None:
         self._undo_unfinished()

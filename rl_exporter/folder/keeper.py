@@ -1,11 +1,13 @@
 """Keeps a live attempt's folder up to date. After the start, only one thread calls this."""
 
+import contextlib
 import os
 import platform
 import socket
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from typing import Any
 
 from .. import provenance
 from ..catalog import Point
@@ -65,11 +67,26 @@ class Keeper:
             host_step=int(spool.board.host_step()),
             host_episodes=int(spool.board.host_episodes()),
         )
+        if self.manifest.attempts and (
+            changed := _changed(self.manifest.attempts[-1].config, settings.config)
+        ):
+            health.warn(f"the run resumes with another config: {', '.join(changed)}")
         self.manifest.attempts.append(self.attempt)
+        self._heartbeat, self._replaced = self.attempt.started, False
         self.archive = Archive(self._part, spool, self.manifest)
         self.archive.open()
         tables.SYSTEM.append(self._part, [])
         self.manifest.write(self._part)
+
+    def check_not_replaced(self) -> None:
+        """After a long silence, as when suspended, another host may have resumed the run."""
+        if abs(time.time() - self._heartbeat) > recovery.SILENCE_SECONDS / 2:
+            with contextlib.suppress(OSError, ValueError):  # then the write will tell what is wrong
+                self._replaced |= (
+                    manifest.read(self._part).attempts[-1].number > self.attempt.number
+                )
+        if self._replaced:
+            raise RuntimeError("the run was resumed elsewhere, so its folder is no longer ours")
 
     def update_manifest(self, device: str | None) -> None:
         """For what is learnt after the start."""
@@ -86,6 +103,7 @@ class Keeper:
     def write_sample(self, points: list[Point]) -> None:
         when = (f"{time.time():.3f}", self.attempt.number, int(self._spool.board.global_step()))
         tables.SYSTEM.append(self._part, (map(str, when + row) for row in _sample_rows(points)))
+        self._heartbeat = time.time()
 
     def write_notes(self) -> None:
         if notes := list(self._health.notes):
@@ -100,12 +118,17 @@ class Keeper:
     def finish(self, ending: Ending, after_batch: Callable[[Batch], object]) -> None:
         """If this fails, the spool stays for a later recovery."""
         try:
+            self.check_not_replaced()
             self.archive.flush(after_batch)
             self.attempt.error = ending.error
             self.archive.end_attempt(ending.state, time.time())
             store.remove(self._spool.path)
         finally:
             self._spool.locks.release(store.EXPORTER_LOCK)
+
+
+def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [key for key in before | now if before.get(key) != now.get(key)]
 
 
 def _sample_rows(points: list[Point]) -> Iterator[tuple[object, ...]]:

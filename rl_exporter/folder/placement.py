@@ -54,12 +54,22 @@ def _new(runs: Path, settings: Settings) -> Placement:
 
 def _to_resume(runs: Path, settings: Settings) -> Path | None:
     folders = [runs / settings.run_id] if settings.run_id else runs.iterdir()
-    found = {path: manifest.read(path) for path in folders if (path / manifest.FILE).exists()}
+    found, damaged = {}, {}
+    for path in (path for path in folders if (path / manifest.FILE).exists()):
+        try:
+            found[path] = manifest.read(path)
+        except manifest.RunFolderError as error:
+            damaged[(path / manifest.FILE).stat().st_mtime] = error
     alike = [path for path, run in found.items() if run.labels == settings.labels]
     if settings.run_id and found and not alike:
         labels = found[runs / settings.run_id].labels
         raise ValueError(f"labels differ from those of run {settings.run_id}, which are {labels}")
-    return max(alike, key=lambda path: found[path].created, default=None)
+    newest = max(alike, key=lambda path: found[path].created, default=None)
+    if damaged and (newest is None or max(damaged) > found[newest].created):
+        raise manifest.RunFolderError(
+            f"{damaged[max(damaged)]}. It may be the run to resume. If not, move its folder away"
+        )
+    return newest
 
 
 def _resumed(folder: Path, restarted: bool) -> Placement:

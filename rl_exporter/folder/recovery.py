@@ -1,6 +1,8 @@
 """Tells a live attempt from a dead one, and finishes what a dead one left unwritten."""
 
 import contextlib
+import dataclasses
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,7 +40,7 @@ def is_alive(part: Path, attempt: Attempt, *, wait: bool = False) -> bool:
     """Out of sight of its spool, this goes by heartbeats. With `wait`, it watches for the next."""
     if attempt.state != "running":
         return False
-    if spool := _spool_of(attempt):
+    if spool := _spool_of(part, attempt):
         return spool.is_alive()
     beat = _last_heartbeat(part, attempt)
     deadline = time.monotonic() + min(beat + SILENCE_SECONDS - time.time(), SILENCE_SECONDS)
@@ -52,12 +54,13 @@ def is_alive(part: Path, attempt: Attempt, *, wait: bool = False) -> bool:
 def catch_up(part: Path) -> Manifest:
     """Read a part's manifest, after finishing a dead attempt whose spool is on this host."""
     found = manifest.read(part)
-    spool = _spool_of(found.attempts[-1]) if found.attempts else None
+    running = found.attempts and found.attempts[-1].state == "running"
+    spool = _spool_of(part, found.attempts[-1]) if running else None
     if spool is None or spool.is_alive():
         return found
     with exclusive(part):
         found = manifest.read(part)
-        if found.attempts[-1].spool == str(spool.path):
+        if (found.attempts[-1].spool, found.attempts[-1].state) == (str(spool.path), "running"):
             # Workers that outlive their parent keep recording until the run is resumed.
             _finish_from_spool(part, found, spool, final=not spool.live_pids())
     return found
@@ -68,7 +71,7 @@ def settle(part: Path) -> Manifest:
     with exclusive(part):
         found = manifest.read(part)
         if found.attempts and found.attempts[-1].state == "running":
-            if spool := _spool_of(found.attempts[-1]):
+            if spool := _spool_of(part, found.attempts[-1]):
                 if spool.is_alive():
                     raise RuntimeError(f"{part} is still being written by another process")
                 _finish_from_spool(part, found, spool, final=True)
@@ -104,21 +107,49 @@ def sweep() -> None:
             if spool.is_alive():
                 continue
             if (part / manifest.FILE).exists():
-                if any(attempt.spool == str(path) for attempt in catch_up(part).attempts):
+                found = catch_up(part)
+                for attempt in found.attempts:
+                    if attempt.spool == str(path) and attempt.state != "running" and path.exists():
+                        _write_late_records(
+                            part, dataclasses.replace(found, attempts=[attempt]), spool
+                        )
+                if any((a.spool, a.state) == (str(path), "running") for a in found.attempts):
                     continue
                 needed = False
             else:
                 # The folder may have been moved, or its disk may not be mounted yet.
                 needed = spool.backlog_bytes() > 0
-        with contextlib.suppress(OSError):
-            if not needed or time.time() - path.stat().st_mtime > _ORPHAN_SECONDS:
-                store.remove(path)
+        if not needed or _is_orphan(path):
+            store.remove(path)
+    for path in filter(_is_orphan, location.overflows()):
+        shutil.rmtree(path, ignore_errors=True)
 
 
-def _spool_of(attempt: Attempt) -> Spool | None:
+def _is_orphan(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return time.time() - path.stat().st_mtime > _ORPHAN_SECONDS
+    return False
+
+
+def _write_late_records(part: Path, found: Manifest, spool: Spool) -> None:
+    """Of an attempt that was resumed out of this spool's sight. Its files have moved on."""
+    late = part / "late" / f"attempt-{found.attempts[-1].number}"
+    with exclusive(part):
+        spool.board.end("killed")
+        archive = Archive(late, spool, found)
+        if archive.has_unwritten_records():
+            late.mkdir(parents=True, exist_ok=True)
+            archive.flush()
+            logger.warning("rl-exporter: the last records of a resumed attempt are in %s", late)
+
+
+def _spool_of(part: Path, attempt: Attempt) -> Spool | None:
     if attempt.spool and location.is_private(Path(attempt.spool)):
         with contextlib.suppress(FileNotFoundError, ValueError):
-            return Spool(Path(attempt.spool))
+            spool = Spool(Path(attempt.spool))
+            # A folder that was moved takes its spool along, but a copy doesn't.
+            if not spool.folder().exists() or spool.folder().samefile(part):
+                return spool
     return None
 
 
@@ -131,6 +162,7 @@ def _finish_from_spool(part: Path, found: Manifest, spool: Spool, final: bool) -
     attempt = found.attempts[-1]
     archive = Archive(part, spool, found)
     if archive.is_behind_files():
+        logger.warning("rl-exporter: after a power cut, %s may lack its last records", part)
         _finish_from_files(part, found)
     else:
         if final and not spool.board.ending():
@@ -152,5 +184,5 @@ def _finish_from_files(part: Path, found: Manifest) -> None:
         table.cut_to(part, table.whole_size(part))
     attempt = found.attempts[-1]
     read_last_rows(part, attempt)
-    attempt.state, attempt.spool = "killed", None
+    attempt.state = "killed"  # its spool stays on record, in case its own host still has it
     found.write(part)

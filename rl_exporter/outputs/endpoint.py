@@ -20,7 +20,7 @@ from ..health import Health
 from ..settings import Settings
 from .exposition import Exposition
 from .interfaces import reachable_address
-from .scrapers import Scrapers
+from .scrapers import Peer, Scrapers
 from .server import Server
 
 FIRST_PORT = 9464
@@ -44,12 +44,12 @@ class Endpoint:
     def serve(self, snapshot: Callable[[], list[Point]], labels: Mapping[str, str]) -> None:
         self._snapshot, self._labels = snapshot, labels
         self._exposition = Exposition(labels, self._health)
-        self._server.start(self._respond)
+        self._server.start(self._respond, self.scrapers.closed)
 
     def close(self) -> None:
         self._server.close()
 
-    def _respond(self, head: bytes, peer: str) -> tuple[bytes, bool, Callable[[], object]]:
+    def _respond(self, head: bytes, peer: Peer) -> tuple[bytes, bool, Callable[[], object]]:
         began = time.monotonic()
         request = _Request(head)
         if request.parse_request():
@@ -64,7 +64,7 @@ class Endpoint:
             lambda: self.scrapers.note(peer, began) if scraped else None,
         )
 
-    def _route(self, request: "_Request", peer: str) -> tuple[HTTPStatus, bytes, dict[str, str]]:
+    def _route(self, request: "_Request", peer: Peer) -> tuple[HTTPStatus, bytes, dict[str, str]]:
         path = request.path.partition("?")[0]
         if request.command not in ("GET", "HEAD"):
             request.close_connection = True  # its body is unread
@@ -80,7 +80,7 @@ class Endpoint:
             body, kind = self._exposition.render(self._snapshot(), accept)
             headers = {"Content-Type": kind}
             wanted = gzip_accepted(request.headers.get("Accept-Encoding", ""))
-            if wanted and not ipaddress.ip_address(peer).is_loopback:
+            if wanted and not ipaddress.ip_address(peer[0]).is_loopback:
                 body, headers["Content-Encoding"] = gzip.compress(body, 1), "gzip"
             request.served_metrics = True
             return HTTPStatus.OK, body, headers

@@ -68,6 +68,7 @@ class FolderOutput:
     def _do(self, *chores: Callable[[], object]) -> None:
         for chore in chores:
             with self._health.guard(_SOURCE):
+                self._keeper.check_not_replaced()
                 chore()
 
     def _write_records(self) -> None:

@@ -7,6 +7,9 @@ MAX_WAIT_SECONDS = 62.0  # Prometheus's default interval is a minute
 _ASSUMED_INTERVAL = 15.0  # for a scraper that has come only once
 _SLACK_SECONDS = 2.0
 _MAX_SCRAPERS = 16
+_CLOSED = 0  # in place of a port
+
+Peer = tuple[str, int]
 
 
 class _Visits(NamedTuple):
@@ -16,13 +19,17 @@ class _Visits(NamedTuple):
 
 class Scrapers:
     def __init__(self) -> None:
-        self._visits: dict[str, _Visits] = {}
+        self._visits: dict[Peer, _Visits] = {}  # replaced, not changed, so any thread may read it
 
-    def note(self, peer: str, began: float) -> None:
-        before = self._visits.get(peer)
-        visit = _Visits(began, began - before.last if before else _ASSUMED_INTERVAL)
-        others = [item for item in self._visits.items() if item[0] != peer]
-        self._visits = dict([*others[-_MAX_SCRAPERS:], (peer, visit)])
+    def note(self, peer: Peer, began: float) -> None:
+        """Scrapers are told apart by connection. A new one succeeds its host's closed one."""
+        visits = dict(self._visits)
+        before = visits.pop(peer, None) or visits.pop((peer[0], _CLOSED), None)
+        visits[peer] = _Visits(began, began - before.last if before else _ASSUMED_INTERVAL)
+        self._visits = dict(list(visits.items())[-_MAX_SCRAPERS:])
+
+    def closed(self, peer: Peer) -> None:
+        self._visits = {(k[0], _CLOSED) if k == peer else k: v for k, v in self._visits.items()}
 
     def seconds_to_wait(self, ended: float) -> float:
         """How long until every scraper that hasn't been since the end is overdue."""

@@ -16,13 +16,14 @@ import weakref
 from collections.abc import Callable
 
 from ..health import Health
+from .scrapers import Peer
 
 MAX_CONNECTIONS = 64
 _IDLE_SECONDS = 300  # Prometheus keeps its connection from one scrape to the next
 _HANDSHAKE_SECONDS = 10
 
 # (request head, peer address) -> (response, whether to keep the connection, call when it is sent)
-Respond = Callable[[bytes, str], tuple[bytes, bool, Callable[[], object]]]
+Respond = Callable[[bytes, Peer], tuple[bytes, bool, Callable[[], object]]]
 
 
 class Server:
@@ -34,8 +35,8 @@ class Server:
         self._thread: threading.Thread | None = None
         _servers.add(self)
 
-    def start(self, respond: Respond) -> None:
-        self._respond = respond
+    def start(self, respond: Respond, closed: Callable[[Peer], object]) -> None:
+        self._respond, self._closed = respond, closed
         self._listener.setblocking(False)
         self._loop = asyncio.SelectorEventLoop()  # not the program's choice of loop
         self._stopping = asyncio.Event()
@@ -77,11 +78,11 @@ class Server:
             if len(self._connections) >= MAX_CONNECTIONS:
                 self._connections.pop(next(iter(self._connections))).cancel()  # the longest idle
             self._connections[connection] = self._loop.create_task(
-                self._talk(connection, address[0])
+                self._talk(connection, address[:2])
             )
             await asyncio.sleep(0)  # let it start: a task cancelled before that cleans nothing up
 
-    async def _talk(self, connection: socket.socket, peer: str) -> None:
+    async def _talk(self, connection: socket.socket, peer: Peer) -> None:
         reader = asyncio.StreamReader()
         protocol = asyncio.StreamReaderProtocol(reader)
         transport = None
@@ -102,6 +103,7 @@ class Server:
             pass  # the client's doing
         finally:
             self._connections.pop(connection, None)
+            self._closed(peer)
             if transport:
                 transport.abort()
 
@@ -110,7 +112,7 @@ class Server:
         connection: socket.socket,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
-        peer: str,
+        peer: Peer,
     ) -> bool:
         timeout = self._loop.call_later(_IDLE_SECONDS, writer.transport.abort)
         try:

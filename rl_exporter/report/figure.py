@@ -120,9 +120,9 @@ class Picture:
                 )
             lines.append(_draw(axes, seeds, style, 1.6))
             label = f"{name}: {group}" if len(groups) > 1 else name
-            labels.append(f"{label} ({len(seeds)} seeds)" if len(seeds) > 1 else label)
+            labels.append(f"{label} ({len(seeds)} runs)" if len(seeds) > 1 else label)
         kinds = {len(seeds) > 1 for seeds in self.rewards.values()}
-        bands = [("10th to 90th percentile", "± 1 s.d. over seeds")[kind] for kind in sorted(kinds)]
+        bands = [("10th to 90th percentile", "± 1 s.d. over runs")[kind] for kind in sorted(kinds)]
         axes.set_title(f"band: {', or '.join(bands)}", loc="right", color="0.4", fontsize=8)
         axes.set(xlabel=self._x_label(), ylabel="Episode reward")
         axes.set_xlim(left=0)

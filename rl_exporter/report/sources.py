@@ -1,13 +1,14 @@
 """What `plot` can draw: run folders, plain CSV files, and Stable-Baselines3's monitor files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..folder import manifest, tables
-from ..folder.manifest import RunFolderError
+from ..folder.manifest import Manifest, RunFolderError
+from ..view import config_numbers
 from . import history, runs
 from .dialect import sniff
 from .history import Curve, in_order
@@ -21,8 +22,8 @@ _NOT_VALUES = {*_STEPS, *_LENGTHS, *_REWARDS, "", "t", "time", "attempt", "episo
 
 # title: (column, divisor)
 _HARDWARE = {
-    "RAM (GiB)": ("memory_used_bytes", 2**30),
-    "CPU use (%)": ("cpu_utilization_ratio", 0.01),
+    "Process memory (GiB)": ("process_tree_memory_bytes", 2**30),
+    "Host CPU use (%)": ("cpu_utilization_ratio", 0.01),
     "GPU use (%)": ("gpu_utilization_ratio", 0.01),
 }
 
@@ -34,28 +35,47 @@ class Source(NamedTuple):
     hardware: dict[str, Curve]
 
 
-def load(path: Path) -> Iterable[Source]:
-    if path.is_file():
+def load(*paths: Path) -> Iterator[Source]:
+    """One at a time, since each may be large."""
+    stored: list[StoredRun] = []
+    for path in paths:
         own = path.name in (tables.EPISODES.file, manifest.FILE)
-        if not (own and (path.parent / manifest.FILE).exists()):
+        if own and (path.parent / manifest.FILE).exists():
+            path = path.parent
+        if path.is_file():
             is_monitor = path.name.endswith("monitor.csv")
-            return [_from_files(path.absolute().parent.name if is_monitor else path.stem, [path])]
-        path = path.parent
-    if not (path / manifest.FILE).exists() and (monitors := sorted(path.glob("*monitor.csv"))):
-        return [_from_files(path.absolute().name, monitors)]
-    return (_from_run(StoredRun(folder)) for folder in runs.find(path))
+            yield _from_files(path.absolute().parent.name if is_monitor else path.stem, [path])
+        elif not (path / manifest.FILE).exists() and (files := sorted(path.glob("*monitor.csv"))):
+            yield _from_files(path.absolute().name, files)
+        else:
+            stored += map(StoredRun, runs.find(path))
+    for run in stored:
+        yield _from_run(run, _experiment(run.manifest, [other.manifest for other in stored]))
 
 
-def _from_run(run: StoredRun) -> Source:
+def _experiment(run: Manifest, others: list[Manifest]) -> str:
+    """Runs that differ in a label or a config number, other than their seed, are not seeds."""
+    words = [f"{name}={value}" for name, value in run.labels.items() if name != "seed"]
+    siblings = [
+        dict(config_numbers(other.config))
+        for other in others
+        if (other.name, other.labels | {"seed": ""}) == (run.name, run.labels | {"seed": ""})
+    ]
+    for name, value in config_numbers(run.config):
+        if "seed" not in name and any(sibling.get(name) != value for sibling in siblings):
+            words.append(f"{name}={value:g}")
+    return " ".join([run.name, *words])
+
+
+def _from_run(run: StoredRun, name: str) -> Source:
     columns = ("step", *(column for column, _ in _HARDWARE.values()))
     pieces = (
         p for part in run.parts for p in history.surviving_rows(run, part, tables.SYSTEM, columns)
     )
     samples = whole(pieces, columns).columns
     hardware = {t: _known(samples["step"], samples[c] / unit) for t, (c, unit) in _HARDWARE.items()}
-    labels = [f"{name}={value}" for name, value in run.manifest.labels.items() if name != "seed"]
     return Source(
-        " ".join([run.manifest.name, *labels]),
+        name,
         history.curves(run, tables.EPISODES),
         history.curves(run, tables.VALUES),
         {title: curve for title, curve in hardware.items() if len(curve.steps) > 1},

@@ -24,6 +24,11 @@ def find_overflow(spool: Path) -> Path | None:
     return folder if is_private(folder.parent) and is_private(folder) else None
 
 
+def overflows() -> list[Path]:
+    folder = _SHARED_MEMORY / _FOLDER
+    return list(folder.glob("overflow-*")) if is_private(folder) else []
+
+
 def is_private(folder: Path) -> bool:
     try:
         status = folder.lstat()

@@ -12,6 +12,7 @@ from .batch import Batch, Chunk, decode
 from .store import Spool
 
 _BATCH_ROWS = 8192
+_MAX_MAPPED = 64  # each mapping holds a file descriptor, so the other writers' files are copied
 
 
 class Position(NamedTuple):
@@ -31,6 +32,7 @@ class Reader:
 
     def __init__(self, spool: Spool, positions: dict[int, Position] | None = None) -> None:
         self.positions = positions or {}
+        self.missed_segments = False
         self._spool = spool
         self._mapped: dict[int, _Segment] = {}
 
@@ -90,17 +92,29 @@ class Reader:
         return None
 
     def _map(self, slot: int, number: int) -> _Segment | None:
-        if slot not in self._mapped or self._mapped[slot].number != number:
-            if (path := self._spool.find_segment(slot, number)) is None:
-                return None
+        if (segment := self._mapped.get(slot)) and segment.number == number:
+            return segment
+        self._mapped.pop(slot, None)
+        if (path := self._spool.find_segment(slot, number)) is None:
+            self.missed_segments = True
+            return None
+        if len(self._mapped) < _MAX_MAPPED:
             memory = board.map_file(path)
-            table = np.frombuffer(memory, np.float64).reshape(-1, rows.WIDTH)
-            self._mapped[slot] = _Segment(number, memoryview(memory)[:8].cast("q"), table, {})
-        return self._mapped[slot]
+            published = memoryview(memory)[:8].cast("q")
+            self._mapped[slot] = segment = _Segment(number, published, _as_rows(memory), {})
+            return segment
+        with path.open("rb", buffering=0) as file:
+            published = memoryview(file.read(8)).cast("q")
+            file.seek(0)
+            return _Segment(number, published, _as_rows(file.read(published[0])), {})
 
     def release(self) -> None:
         """Unmap the segments."""
         self._mapped = {}
+
+
+def _as_rows(memory: Any) -> rows.Rows:
+    return np.frombuffer(memory, np.float64).reshape(-1, rows.WIDTH)
 
 
 def _record_boundary(table: rows.Rows, wanted: int, published: int) -> int:

@@ -95,9 +95,7 @@ class Spool:
         name = f"{slot}.{number}"
         try:
             return board.allocate(self.path / name, size)
-        except FileNotFoundError:
-            raise  # the spool was removed, so nobody would read an overflow
-        except OSError:
+        except OSError:  # its disk is full, or somebody has cleaned it
             return board.allocate(location.make_overflow(self.path) / name, size)
 
     def find_segment(self, slot: int, number: int) -> Path | None:
@@ -124,6 +122,9 @@ class Spool:
 
 
 def remove(path: Path) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        if not (shared := Spool(path).board).ending():
+            shared.end("killed")  # tells the workers that outlived their run
     if overflow := location.find_overflow(path):
         shutil.rmtree(overflow, ignore_errors=True)
     shutil.rmtree(path, ignore_errors=True)

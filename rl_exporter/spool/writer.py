@@ -22,6 +22,7 @@ from .store import Spool
 MAX_BACKLOG_BYTES = 512 * 2**20
 _FIRST_SEGMENT_BYTES = 256 * rows.ROW_BYTES
 _LARGEST_SEGMENT_BYTES = 8192 * rows.ROW_BYTES
+_MAX_IDLE_SEGMENTS = 8
 _RETRY_SECONDS = 0.1
 # With several writers, summing their steps for every record would make each pay for all.
 _OTHERS_FRESH_SECONDS = 0.001
@@ -148,6 +149,12 @@ class Writer:
         self.at = self.published[0] = at + len(data)
         return at
 
+    def seal(self) -> None:
+        """Give up the current segment, so that it and its file descriptor can be freed."""
+        self.end = 0
+        self.cells[board.SEGMENTS_SEALED] = self.cells[board.SEGMENTS_OPENED]
+        self.segment, self.published = _NO_SEGMENT, memoryview(bytearray(8)).cast("q")
+
     def _define(self, kind: int, content: object, size: int, records: int) -> float | None:
         definition = rows.encode_definition(kind, content)
         needed = len(definition) + size
@@ -170,8 +177,7 @@ class Writer:
             segment = pool.spool.create_segment(self._slot, int(cells[board.SEGMENTS_OPENED]), size)
         except OSError as error:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
-            self.end = 0  # give up the current segment too, so that it can be freed
-            cells[board.SEGMENTS_SEALED] = cells[board.SEGMENTS_OPENED]
+            self.seal()
             pool.warn_once(f"episodes and values are being dropped: {error}")
             return False
         published = memoryview(segment)[:8].cast("q")
@@ -207,6 +213,13 @@ class _Aside:
 
 class _Shared:
     writer: Writer
+
+
+def _give_back(writer: Writer, idle: list[Writer], pid: int) -> None:
+    if pid == os.getpid():  # a fork ends the parent's threads in the child
+        if len(idle) >= _MAX_IDLE_SEGMENTS:
+            writer.seal()
+        idle.append(writer)
 
 
 class _Lease:
@@ -246,7 +259,9 @@ class Pool:
                 writer = self._idle.pop()
             except IndexError:
                 writer = Writer(self, self._claim_slot())
-            self.local.lease = _Lease(functools.partial(self._idle.append, writer))
+            self.local.lease = _Lease(
+                functools.partial(_give_back, writer, self._idle, os.getpid())
+            )
             writer.counter = vars(self.counting).setdefault("writer", writer)
             self.local.writer = writer
         return writer
@@ -269,7 +284,7 @@ class Pool:
 
     def forget_writers(self) -> None:
         """After a fork: the writers are the parent's."""
-        self._idle = []
+        self._idle.clear()
         vars(self.local).clear()
         vars(self.counting).clear()
 

@@ -32,7 +32,7 @@ class Totals:
         self.reader = Reader(spool)
         self._board = spool.board
         self._health = health
-        self._lock = threading.RLock()  # a signal handler may ask for a summary during one
+        self._lock = threading.Lock()
         self._figures = Figures(settings.window, settings.reward_buckets)
         self._seen = self._sample()
         self._rates = Rates(self._seen)
@@ -100,6 +100,9 @@ class Totals:
                         self._last_progress = time.time()
                     if event:
                         self._apply(event)
+        if self.reader.missed_segments and not self._board.ending():
+            self.reader.missed_segments = False
+            self._health.fault("the spool", "its files were removed, and records with them")
         for what in self._figures.left_out:
             self._health.warn_once(
                 what, f"/metrics shows the first {_LIMITS[what]} {what}; the CSV files keep all"
@@ -145,7 +148,7 @@ class Totals:
         yield Point(catalog.GLOBAL_STEP, self._board.host_step())
         if target := self._board.header[board.TARGET_STEPS]:
             yield Point(catalog.TARGET_STEPS, target)
-        if rates := Sample(1, 0, 0) if self._board.ending() else self._recent_rates(now):
+        if rates := self._recent_rates(now):
             yield Point(catalog.STEP_RATE, rates.steps)
             yield Point(catalog.UPDATE_RATE, rates.updates)
         if now.steps:

@@ -103,13 +103,19 @@ FAULTS = [
 ]
 
 
+def is_old(path):
+    with contextlib.suppress(FileNotFoundError):
+        return time.time() - path.stat().st_mtime > 8
+    return False
+
+
 def resources(trainer):
     """The least of several readings, so that what is merely in flight doesn't count."""
     readings = []
-    for _ in range(8):
+    for _ in range(12):
         time.sleep(0.4)
         assert not any(s.value for s in Scrape(trainer.url).all("rl_exporter_dropped_total"))
-        files = len([path for spool in spools() for path in spool.iterdir()])
+        files = sum(is_old(path) for spool in spools() for path in spool.iterdir())
         readings.append(
             (trainer.memory_info().rss, trainer.num_threads(), trainer.num_fds(), files)
         )
@@ -142,7 +148,7 @@ finally:
 start_exporter("soak", resume=True).close()
 
 assert "Traceback" not in Path("errors").read_text(), Path("errors").read_text()
-assert (late - early <= (16 << 20, 0, 8, 40)).all(), (early, late)
+assert (late - early <= (16 << 20, 0, 8, 8)).all(), (early, late)
 assert not spools()
 returned = ledger[1 : ledger[0] + 1]
 for table, name in (("episodes", "reward"), ("values", "value")):
@@ -155,4 +161,4 @@ for table, name in (("episodes", "reward"), ("values", "value")):
     assert np.isin(written[1:] - returned, (0, 1)).all()
 assert column(only_folder(), "episode") == list(range(1, len(column(only_folder(), "step")) + 1))
 print(f"{len(returned)} workers, {returned.sum()} episodes, {kills + 1} kills of the exporter")
-print("RSS, threads, descriptors, spool files:", early, "then", late)
+print("RSS, threads, descriptors, old spool files:", early, "then", late)
