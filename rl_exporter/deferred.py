@@ -93,7 +93,7 @@ class _Copies:
             if is_on_gpu(value):
                 if value.device not in copy.flags:
                     copy.flags[value.device] = self._lowered_flag()
-                value = value.detach().to("cpu", non_blocking=True)
+                value = value.detach().to("cpu", non_blocking=True, copy=True)
             elif hasattr(value, "detach"):  # the caller may reuse its buffers
                 value = value.detach().clone()
             elif hasattr(value, "copy"):

@@ -19,8 +19,8 @@ from .arguments import PLAIN_INTEGERS, PLAIN_NUMBERS
 from .spool import rows
 from .spool.board import EPISODES, FRESH_UNTIL, STEPS, UPDATES
 from .spool.phases import Phase
+from .spool.pool import pool_for
 from .spool.rows import ROW_BYTES
-from .spool.writer import pool_for
 
 MAX_STEPS_AT_ONCE = 10**12
 MAX_EPISODES_AT_ONCE = 5_000_000

@@ -16,7 +16,7 @@ from .extras import needs
 from .recorder import Recorder
 from .shutdown import Ending
 from .spool import board, figures
-from .spool.writer import forget_closed_pools
+from .spool.pool import forget_closed_pools
 from .summary import Summary
 from .tracking.tracker import Tracker
 

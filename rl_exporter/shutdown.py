@@ -4,13 +4,15 @@ This uses multiprocessing's finalizers rather than atexit. They also run in its 
 in a forked copy of the process, and can come after the non-daemon workers have been joined.
 """
 
-import multiprocessing
 import sys
 import threading
 import traceback
 from collections.abc import Callable
+from multiprocessing.process import BaseProcess
 from multiprocessing.util import Finalize
 from typing import NamedTuple
+
+_WORKER_MAIN = vars(BaseProcess)["_bootstrap"].__code__
 
 
 class Ending(NamedTuple):
@@ -32,10 +34,14 @@ def before_runs_close(work: Callable[[], object]) -> Finalize:
 
 def close_at_exit(close: Callable[[Ending], object]) -> Finalize:
     earlier = _last_uncaught()
+    # From Python 3.13, a worker's exception is gone by now, but not the exit code made of it.
+    worker = [f for f, _ in traceback.walk_stack(None) if f.f_code is _WORKER_MAIN]
 
     def with_ending() -> None:
         error = sys.exc_info()[1] or _last_uncaught()
-        if multiprocessing.parent_process():  # a worker would wait for its threads only after this
+        if worker and error is earlier:
+            error = SystemExit(worker[0].f_locals.get("exitcode"))
+        if worker:  # a worker would wait for its threads only after this
             threading._shutdown()  # type: ignore[attr-defined]
         # At a prompt or in a notebook, an uncaught exception didn't end the process.
         close(ending_for(None if error is earlier or hasattr(sys, "ps1") else error))

@@ -13,7 +13,7 @@ from rl_exporter.hardware import cgroups
 from rl_exporter.hardware.visible import visible_devices
 from rl_exporter.histogram import Histogram
 from rl_exporter.recorder import Recorder
-from rl_exporter.spool import reader, rows, store, writer
+from rl_exporter.spool import pool, reader, rows, store
 from rl_exporter.spool.store import Spool
 
 seeded = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -57,7 +57,7 @@ def test_the_spool_gives_back_every_record_once_and_in_order(monkeypatch, sequen
                     picked = table[:, [rows.TAG, rows.STEP, rows.VALUE]].tolist()
                     kept.extend((batch.names[int(tag)], *rest) for tag, *rest in picked)
     spool.board.end("finished")
-    writer.forget_closed_pools()
+    pool.forget_closed_pools()
     store.remove(spool.path)
     assert found == expected
 

@@ -1,5 +1,7 @@
 import copy
 import gc
+import threading
+import time
 import weakref
 
 import numpy as np
@@ -7,6 +9,8 @@ import pytest
 from helpers import column, eventually, rows
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+
+from rl_exporter import deferred
 
 
 def plain_loop(rewards, dones, gamma=1.0):
@@ -107,6 +111,63 @@ def test_logging_a_tensor_keeps_no_graph(run, device, recwarn):
 
 
 @pytest.fixture
+def pretend_gpu(monkeypatch):
+    """Makes CPU tensors take the GPU's path: its logic is checked, but not CUDA's behaviour."""
+    torch = pytest.importorskip("torch")
+    zeros = torch.zeros
+    monkeypatch.setattr(torch, "zeros", lambda *shape, pin_memory=0, **rest: zeros(*shape, **rest))
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+
+    class OnGpu(torch.Tensor):
+        is_cuda, is_cpu = True, False
+
+        def to(self, *device, **options):
+            return self.as_subclass(torch.Tensor).to(*device, **options)
+
+    yield lambda tensor: tensor.clone().as_subclass(OnGpu)
+    deferred.flush()
+
+
+def test_blocks_give_the_same_episodes_while_another_thread_flushes(pretend_gpu, run):
+    import torch
+
+    all_rewards, all_dones = torch.randn(3000, 5).half(), torch.rand(3000, 5) < 0.1
+    rewards, dones = pretend_gpu(all_rewards[0]), pretend_gpu(all_dones[0])
+    tracker = run.tracker(5, gamma=0.5)
+
+    def act():
+        tracker.step(rewards * 0 + 9, dones & False)
+        tracker.reset(dones | True)
+        for step in range(3000):
+            tracker.step(rewards.copy_(all_rewards[step]), dones.copy_(all_dones[step]))
+
+    (actor := threading.Thread(target=act)).start()
+    while actor.is_alive():
+        deferred.flush()
+        time.sleep(0.01)
+    expected = plain_loop(all_rewards.numpy(), all_dones.numpy(), 0.5) + np.array([0, 0, 5, 0])
+    np.testing.assert_allclose(recorded(run, "reward", "length", "step"), expected[:, :3])
+    np.testing.assert_allclose(column(run, "value", "values"), expected[:, 3], atol=1e-9)
+
+
+def test_deferred_calls_keep_the_values_that_they_were_given(pretend_gpu, run):
+    import torch
+
+    one, lengths = pretend_gpu(torch.ones(1)), np.array([3])
+    run.log(loss=one, plain=2)
+    run.episode(one, one)
+    run.episodes(one, lengths)
+    run.tracker(1, group="eval").step(one, one > 0, success=one)  # flushed as it is collected
+    run.step(one)
+    one += 1
+    lengths += 1
+    eventually(lambda: run.steps == 1)
+    assert sorted(recorded(run, "reward", "length").tolist()) == [[1, 1], [1, 1], [1, 3]]
+    assert run.summary().values == {"loss": 1, "plain": 2, "eval/success": 1}
+
+
+@pytest.fixture
 def no_sync():
     import torch
 
@@ -175,8 +236,6 @@ def test_no_call_waits_for_a_busy_gpu(run, no_sync):
 
 @pytest.mark.gpu
 def test_graph_capture_is_left_alone(run):
-    import time
-
     import torch
 
     rewards, dones = torch.ones(8, device="cuda"), torch.ones(8, dtype=torch.bool, device="cuda")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..folder.manifest import Restore
 from ..spool import board
 from ..spool.figures import Published
-from ..spool.writer import Pool
+from ..spool.pool import Pool
 from .ranks import Ranks
 
 _NO_FIGURES: dict[str, Any] = {"groups": {}, "values": {}}

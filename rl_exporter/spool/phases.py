@@ -8,7 +8,7 @@ from time import monotonic
 
 from . import board
 from .board import Board
-from .writer import Pool
+from .pool import Pool
 
 _UNREAD_CELL = board.PHASES - 1
 

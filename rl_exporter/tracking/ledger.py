@@ -11,7 +11,8 @@ from ..recorder import Recorder
 from ..spool import rows
 from ..spool.rows import Rows
 
-_FEW = 4
+_FEW = 6
+_DOUBLE = np.dtype(np.float64)
 
 Moment = tuple[float, float]  # a monotonic time, and the global step then
 
@@ -46,13 +47,21 @@ class Ledger:
         # Episode rows, transposed. Length and duration start below 0, by the tick and the time at
         # which the episode began, so that a step has only the rewards to add.
         self._rows = np.zeros((rows.WIDTH, num_envs))
-        self._rewards, self._lengths, self._durations = self._rows[rows.REWARD :]
+        self._make_views()
         self._discounted, self._weights = np.zeros(num_envs), np.ones(num_envs)
         self._restart(slice(None), monotonic())
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)  # a copy's views must be of its own rows
+    def _make_views(self) -> None:
         self._rewards, self._lengths, self._durations = self._rows[rows.REWARD :]
+        # For one environment at a time, these are three times as fast as the arrays.
+        self._cells: list[Any] = [row.data for row in self._rows[rows.REWARD :]]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_cells": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._make_views()
 
     def step(self, rewards: NDArray[Any], dones: NDArray[Any], success: Any = None) -> None:
         """`success` has NaN where it is unknown."""
@@ -89,7 +98,7 @@ class Ledger:
     def _add(self, rewards: NDArray[Any]) -> int:
         """Gives the number of training steps that this was."""
         # Converting first is faster than a sum that casts as it goes.
-        self._rewards += rewards.astype(np.float64, casting="same_kind", copy=False)
+        self._rewards += rewards.astype(_DOUBLE)
         self._tick += 1
         if self._gamma:
             self._discounted += self._weights * rewards
@@ -104,15 +113,12 @@ class Ledger:
 
     def _finish_few(self, envs: list[int]) -> None:
         """One at a time, since each NumPy call costs as much as recording an episode."""
-        now = monotonic()
+        now, tick, group = monotonic(), self._tick, self._names.group
+        rewards, lengths, durations = self._cells
         for env in envs:
-            reward, length, duration = self._rows[rows.REWARD :, env].tolist()
-            length += self._tick
-            self._run.episode(
-                reward, int(length), group=self._names.group, duration=max(duration + now, 0.0)
-            )
-            if not self._resets_take_a_step:
-                self._restart(env, now)
+            length, duration = int(lengths[env]) + tick, durations[env] + now
+            self._run.episode(rewards[env], length, group=group, duration=duration)
+            rewards[env], lengths[env], durations[env] = 0.0, -tick, -now
         if self._resets_take_a_step:
             self._resetting = envs
 

@@ -45,11 +45,9 @@ class Tracker:
             return self._step_any(rewards, dones, success)
         if rewards.shape != self._shape or dones.shape != self._shape or dones.dtype is not _BOOL:
             return self._step_any(rewards, dones, success)
-        try:
-            self._ledger.step(rewards, dones)
-        except TypeError:
-            arguments.numbers("rewards", rewards)
-            raise
+        if rewards.dtype.kind not in "fiu":
+            return self._step_any(rewards, dones, success)
+        self._ledger.step(rewards, dones)
 
     def reset(self, mask: Any = None) -> None:
         """Forget the unfinished episodes of all environments, or of those in a boolean mask."""
