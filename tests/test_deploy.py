@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT, only_folder, run_json
+from helpers import ROOT, only_folder, run_json, unavailable
 
 from rl_exporter.cli import main
 from rl_exporter.settings import resolve
@@ -18,7 +18,7 @@ from rl_exporter.settings import resolve
 
 def test_kustomize_builds_from_the_same_rules_and_dashboards(monkeypatch):
     if not shutil.which("kubectl"):
-        pytest.skip("kubectl is not installed")
+        unavailable("kubectl is not installed")
     main(["stack", "stack"])
     built = subprocess.check_output(["kubectl", "kustomize", "stack/deploy/kubernetes"])
     by_name = {(r["kind"], r["metadata"]["name"]): r for r in yaml.safe_load_all(built)}

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 from dashboards import Viewer
-from helpers import eventually
+from helpers import eventually, unavailable
 from services import program, targets_directory
 
 from rl_exporter.cli import main
@@ -95,7 +95,7 @@ def test_docker_compose_accepts_it():
         c for c in commands if "Compose version" in subprocess.getoutput(f"{' '.join(c)} version")
     ]
     if not working:
-        pytest.skip("Docker Compose is not installed")
+        unavailable("Docker Compose is not installed")
     main(["stack", "stack"])
     resolved = subprocess.check_output([*working[0], "-f", "stack/deploy/compose.yaml", "config"])
     mounts = yaml.safe_load(resolved)["services"]["prometheus"]["volumes"]
