@@ -10,5 +10,5 @@ def test_no_record_is_lost_or_doubled_through_a_run_of_faults(script):
     disks = with_own_mounts(("runs", f"{20 + seconds}m"), ("tmp", "32m"), ("/dev/shm", "64m"))
     soak = script(TESTS / "programs/soak.py", seed, seconds, before=disks)
     report = soak.finish(timeout=2 * seconds + 120).out
-    print(report)
+    print(report, soak.err)
     assert int(report.split()[0]) > 10 * seconds

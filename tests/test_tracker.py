@@ -226,8 +226,8 @@ def test_no_call_waits_for_a_busy_gpu(run, no_sync):
     torch.cuda._sleep(4 * 10**9)
     (busy := torch.cuda.Event()).record()
     record()
-    one += 1
     assert not busy.query()
+    one += 1  # only now: CUDA waits for the device the first time that it loads a kernel
     torch.cuda.set_sync_debug_mode("default")
     assert recorded(run, "reward").tolist() == [[1]] * 6
     assert sorted(column(run, "value", "values")) == [1, 1, 1, 1, 2, 2]

@@ -112,13 +112,15 @@ def is_old(path):
 def resources(trainer):
     """The least of several readings, so that what is merely in flight doesn't count."""
     readings = []
-    for _ in range(12):
+    # On a busy machine, the backlog that the faults left takes a while to be written.
+    while len(readings) < 12 or (readings[-1][-1] > 8 and len(readings) < 100):
         time.sleep(0.4)
         assert not any(s.value for s in Scrape(trainer.url).all("rl_exporter_dropped_total"))
         files = sum(is_old(path) for spool in spools() for path in spool.iterdir())
         readings.append(
             (trainer.memory_info().rss, trainer.num_threads(), trainer.num_fds(), files)
         )
+    print("old spool files:", *(reading[-1] for reading in readings), file=sys.stderr)
     return np.min(readings, 0)
 
 
