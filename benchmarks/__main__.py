@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .harness import HEADER, line
 
-PARTS = ("recording", "environments", "checkpoints", "gpu", "background", "commands")
+PARTS = ("recording", "environments", "training", "checkpoints", "gpu", "background", "commands")
 
 if __name__ == "__main__":
     os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))

@@ -7,7 +7,6 @@ import multiprocessing
 import statistics
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -19,12 +18,12 @@ from rl_exporter import start_exporter
 from . import peers
 from .harness import Row, interleaved, row
 
+BUILT_IN = (
+    prometheus_client.GCCollector,
+    prometheus_client.PlatformCollector,
+    prometheus_client.ProcessCollector,
+)
 SCRAPER = Path(__file__).with_name("scraper.py")
-
-
-def exporter_cpu():
-    threads = [t for t in threading.enumerate() if t.name.startswith("rl-exporter")]
-    return sum(time.clock_gettime(time.pthread_getcpuclockid(t.ident)) for t in threads)
 
 
 @contextlib.contextmanager
@@ -53,12 +52,16 @@ def spin():
 def scrapes():
     for groups, meanwhile in ((1, {}), (200, {}), (1, {"meanwhile": spin})):
         peer = peers.prometheus(labels=["group"])
+        for collector in BUILT_IN:  # ours serves them too
+            collector(registry=peer.registry)
         server, _ = prometheus_client.start_http_server(0, "127.0.0.1", peer.registry)
         with start_exporter("scrape") as run:
             for group in map(str, range(groups)):
                 run.episode(1.5, 200, group=group)
                 for metric in (peer.episodes, peer.reward, peer.length, peer.last):
                     metric.labels(group)
+            scrape_seconds(run.url)
+            time.sleep(5)  # past the first scrapes, which also read those collectors
             urls = {"ours": run.url, "prometheus_client": f"http://127.0.0.1:{server.server_port}/"}
             costs = {name: scrape_seconds(url, **meanwhile) for name, url in urls.items()}
         server.shutdown()

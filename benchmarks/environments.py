@@ -1,20 +1,13 @@
-"""What episode accounting adds to a step, and what monitoring adds to a whole training."""
-
-import contextlib
-import statistics
-import time
+"""What episode accounting adds to a step."""
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
+import torch
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
 from rl_exporter import start_exporter
-from rl_exporter.integrations.sb3 import ExporterCallback
 
-from .background import exporter_cpu, scraped
 from .harness import Row, per_call, row
 
 STEPS = 256
@@ -24,21 +17,25 @@ SPACE = gym.spaces.Discrete(2)
 class Single(gym.Env):
     observation_space = action_space = SPACE
 
+    def __init__(self, reward):
+        self.reward = reward
+
     def reset(self, **_):
         return 0, {}
 
     def step(self, last):
-        return 0, 1.0, last, False, {}
+        return 0, self.reward, last, False, {}
 
 
 class Replay:
     """Plays prepared arrays, so that a step costs next to nothing."""
 
-    def prepare(self, count, length):
+    def prepare(self, count, length, convert=np.asarray):
         random = np.random.default_rng(0)
         self.rewards = random.normal(size=(STEPS, count)).astype(np.float32)
         self.dones = random.random((STEPS, count)) < 1 / length
         self.dones[1:] &= ~self.dones[:-1]
+        self.rewards, self.dones = [*convert(self.rewards)], [*convert(self.dones)]
         self.never, self.infos, self.tick = np.zeros(count, bool), [{}] * count, 0
         return self
 
@@ -79,17 +76,18 @@ def added(statements, bare, names, calls):
     return {name: costs[name] - costs[f"bare {name}"] for name in statements}
 
 
-def single(run, length):
+def single(run, length, reward):
     envs = {
-        "ours": run.watch(Single()),
-        "RecordEpisodeStatistics": gym.wrappers.RecordEpisodeStatistics(Single()),
-        "SB3's Monitor": Monitor(Single()),
+        "ours": run.watch(Single(reward)),
+        "RecordEpisodeStatistics": gym.wrappers.RecordEpisodeStatistics(Single(reward)),
+        "SB3's Monitor": Monitor(Single(reward)),
     }
-    names = {"envs": envs | {"bare": Single()}, "ends": [False] * (length - 1) + [True]}
+    names = {"envs": envs | {"bare": Single(reward)}, "ends": [False] * (length - 1) + [True]}
     play = "env = envs[{!r}]; env.reset()\nfor last in ends: env.step(last)".format
     costs = added({name: play(name) for name in envs}, dict.fromkeys(envs, play("bare")), names, 20)
     costs = {name: cost / length for name, cost in costs.items()}
-    return row(f"`watch()` on one environment, {length}-step episodes", costs, "0.67x Gymnasium")
+    where = f"one environment, {length}-step episodes, {type(reward).__name__} rewards"
+    return row(f"`watch()` on {where}", costs, "0.67x Gymnasium")
 
 
 def vector(run, count, length):
@@ -104,6 +102,7 @@ def vector(run, count, length):
         "watched": run.watch(gym_vector()),
         "statistics": gym.wrappers.vector.RecordEpisodeStatistics(gym_vector()),
         "monitor": VecMonitor(sb3_vector()),
+        "tensors": Replay().prepare(count, length, torch.from_numpy),
         "gym_bare": gym_vector(),
         "sb3_bare": sb3_vector(),
     }
@@ -111,65 +110,24 @@ def vector(run, count, length):
         names[name].reset()
     contenders = {
         "ours": ("tracker.step(*gym_bare.advance())", "gym_bare.advance()"),
+        "tensors": ("tracker.step(*tensors.advance())", "tensors.advance()"),
         "watch": ("watched.step(None)", "gym_bare.step(None)"),
         "RecordEpisodeStatistics": ("statistics.step(None)", "gym_bare.step(None)"),
         "VecMonitor": ("monitor.step_wait()", "sb3_bare.step_wait()"),
     }
     statements, bare = ({name: pair[i] for name, pair in contenders.items()} for i in (0, 1))
-    costs = added(statements, bare, names, STEPS if count < 100 else 32)
+    costs = added(statements, bare, names, STEPS)
     watched, where = costs.pop("watch"), f"{count:,} environments, {length}-step episodes"
+    tensors = costs.pop("tensors")
     yield row(f"`tracker`, {where}", dict(costs), f"{3 if count > 8 else 2}x Gymnasium, 1x SB3")
+    yield Row("the same with CPU tensors", tensors, {})
     yield row(f"`watch()`, {where}", costs | {"ours": watched})
-
-
-def training(pairs=12):
-    """Timings of whole trainings vary by more than 1%, so the exporter's own time is given too."""
-    model = PPO(
-        "MlpPolicy", make_vec_env("CartPole-v1", 4, seed=0), 3e-4, 512, device="cpu", seed=0
-    )
-    model.learn(2048)
-
-    def seconds(monitored):
-        with contextlib.ExitStack() as stack:
-            callback = None
-            if monitored:
-                run = stack.enter_context(start_exporter("ppo"))
-                stack.enter_context(scraped(run))
-                callback, background = TimedCallback(run), exporter_cpu()
-            before = time.perf_counter()
-            model.learn(6144, callback, reset_num_timesteps=False)
-            elapsed = time.perf_counter() - before
-            if monitored:
-                shares.append((callback.spent + exporter_cpu() - background) / elapsed)
-            return elapsed
-
-    shares = []
-    orders = [(True, False), (False, True)] * (pairs // 2)
-    timed = [{monitored: seconds(monitored) for monitored in order} for order in orders]
-    slowdowns = [100 * (pair[True] / pair[False] - 1) for pair in timed]
-    spread = statistics.stdev(slowdowns) / pairs**0.5
-    case = f"SB3 PPO scraped each second: slowdown (standard error {spread:.1f})"
-    yield Row(case, statistics.mean(slowdowns), {}, "1%", "%")
-    yield Row(
-        "the same: time in the callback and threads", 100 * statistics.median(shares), {}, "1%", "%"
-    )
-
-
-class TimedCallback(ExporterCallback):
-    spent = 0.0
-
-    def _on_step(self):
-        before = time.perf_counter()
-        super()._on_step()
-        self.spent += time.perf_counter() - before
-        return True
 
 
 def measure():
     with start_exporter("environments") as run:
-        for length in (20, 500):
-            yield single(run, length)
+        for length, reward in ((20, 1.0), (500, 1.0), (500, np.float32(1))):
+            yield single(run, length, reward)
         for count in (8, 4096):
             for length in (20, 500):
                 yield from vector(run, count, length)
-    yield from training()

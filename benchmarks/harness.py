@@ -14,22 +14,26 @@ class Row(NamedTuple):
     unit: str = "s"
 
 
-def interleaved(contenders, rounds, clock=time.thread_time):
-    """The median cost of each function. They take turns, so that all meet the same noise."""
+def interleaved(contenders, rounds, clock=time.thread_time, typical=statistics.median):
+    """The typical cost of each function. They take turns, so that all meet the same noise."""
     costs = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, work in contenders.items():
             before = clock()
             work()
             costs[name].append(clock() - before)
-    return {name: statistics.median(each[1:]) for name, each in costs.items()}
+    return {name: typical(each[1:]) for name, each in costs.items()}
 
 
-def per_call(statements, namespace, calls=2000, rounds=25, clock=time.thread_time):
-    """The calling thread's CPU time for one run of each statement."""
+def per_call(statements, namespace, calls=2000, rounds=25):
+    """The calling thread's CPU time for one run of each statement.
+
+    A mean, since a median would leave out the rare call that opens a new spool file.
+    """
     timers = {name: timeit.Timer(code, globals=namespace) for name, code in statements.items()}
     loops = {name: lambda timer=timer: timer.timeit(calls) for name, timer in timers.items()}
-    return {name: cost / calls for name, cost in interleaved(loops, rounds, clock).items()}
+    costs = interleaved(loops, rounds, typical=statistics.mean)
+    return {name: cost / calls for name, cost in costs.items()}
 
 
 def row(case, costs, target=""):

@@ -85,7 +85,7 @@ def calling_thread(run, where="", kinds=KINDS):
             ("`episode()`", episode(x, n), "6x prometheus_client"),
             ("`log()` of five", log(x), "4x prometheus_client"),
         ):
-            costs = per_call(statements, names, calls=500)
+            costs = per_call(statements, names)
             rows.append(row(f"{case}, {kind}{where}", costs, target * plain))
     return rows
 

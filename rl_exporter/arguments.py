@@ -43,6 +43,8 @@ def text(argument: str, value: object) -> str:
 
 def number(argument: str, value: Any) -> float:
     try:
+        if type(value) in PLAIN_NUMBERS:  # a NumPy scalar's item() costs ten times as much
+            return float(value)
         plain = value.item() if hasattr(value, "item") else value
         if not isinstance(plain, (str, bytes)):
             return float(plain)
@@ -75,20 +77,28 @@ def share(argument: str, value: Any) -> float:
     return amount
 
 
-def numbers(argument: str, values: Any) -> NDArray[np.float64]:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu().double()
+def numbers(argument: str, values: Any) -> NDArray[Any]:
+    """A flat array, of the type that it came in."""
     try:
-        array = np.asarray(values)
+        if hasattr(values, "detach"):
+            narrow = values.itemsize < 4 and values.is_floating_point()  # NumPy has no bfloat16
+            array: NDArray[Any] = (values.float() if narrow else values).numpy(force=True)
+        else:
+            array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError):
         array = np.asarray(None)
     if array.ndim != 1 or array.dtype.kind not in "fiub":
         raise TypeError(f"{argument} must be a flat sequence of numbers, not {describe(values)}")
-    return array.astype(np.float64, copy=False)
+    return array
 
 
-def lengths(argument: str, values: Any) -> NDArray[np.float64]:
+def lengths(argument: str, values: Any) -> NDArray[Any]:
     array = numbers(argument, values)
-    if not ((array >= 0) & (array <= MAX_LENGTH) & (array == np.floor(array))).all():
+    if array.dtype.kind == "f":
+        array = array.astype(np.float64, copy=False)
+        valid = ((array >= 0) & (array <= MAX_LENGTH) & (array == np.floor(array))).all()
+    else:
+        valid = 0 <= int(np.bitwise_or.reduce(array)) <= MAX_LENGTH  # both bounds in one pass
+    if not valid:
         raise ValueError(f"{argument} must be whole numbers from 0 to {MAX_LENGTH}")
     return array

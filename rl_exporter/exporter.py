@@ -20,7 +20,7 @@ from .outputs.endpoint import Endpoint
 from .outputs.folder import FolderOutput
 from .settings import Settings
 from .shutdown import Ending
-from .spool import board, figures, store
+from .spool import board, figures, spares, store
 from .spool.store import Spool
 from .training.totals import Totals
 from .view import View
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .outputs.otlp import OtlpOutput
 
 _TASK_SECONDS = 10.0
+_BUILT_IN_SECONDS = 4.0
 _OTLP_SECONDS = 2.0  # at close, for the last push
 
 Place = Callable[[Settings], contextlib.AbstractContextManager[Placement]]
@@ -148,6 +149,8 @@ class Exporter:
         self._folder = FolderOutput(
             self._keeper, self.spool, view, health, summary_every, self._tensorboard
         )
+        self._spares = spares.Supply(self.spool.path, self.spool.board)
+        self._read_built_in = every(_BUILT_IN_SECONDS, self.endpoint.exposition.read_built_in)
         self._loops = [Loop("the training totals", 1, self._tick, health)]
         if self._otlp:
             self._loops.append(self._otlp.start(view.snapshot, self.labels, health))
@@ -172,8 +175,10 @@ class Exporter:
 
     def _tick(self) -> None:
         self.spool.set_clock()
+        self._spares.tick()
         self.view.totals.tick()
         self.view.machine.tick()
+        self._read_built_in()
         if not self.spool.board.ending():
             figures.publish_if_wanted(self.spool, self.view.figures)
 

@@ -33,9 +33,9 @@ def replacing(path: Path, *, durable: bool) -> Iterator[BinaryIO]:
             os.close(folder)
 
 
-def append_whole(file: io.FileIO, data: bytes) -> None:
-    """If the disk fills partway, take back what was written."""
-    size, rest = file.tell(), memoryview(data)
+def append_whole(file: io.FileIO, size: int, data: bytes) -> int:
+    """Gives the new size. If the disk fills partway, it takes back what was written."""
+    rest = memoryview(data)
     try:
         while rest:
             rest = rest[file.write(rest) :]
@@ -43,3 +43,4 @@ def append_whole(file: io.FileIO, data: bytes) -> None:
         with suppress(OSError):
             file.truncate(size)
         raise
+    return size + len(data)

@@ -1,12 +1,14 @@
 """The calls that training loops make. They write to the spool, and do nothing else.
 
 `step`, `episode` and `log` handle plain numbers without calling another Python function, which
-would cost as much as all their work. Anything else goes through a checked path first.
-`n >> 30` is one test for both a negative and a huge number.
+would cost as much as all their work. Anything else goes through a checked path, which calls them
+again. `episode` has no keyword-only parameters, since those slow every call down by a fifteenth.
 """
 
+import struct
 from collections.abc import Callable, Iterable, Mapping
 from math import inf, nan
+from operator import index
 from pathlib import Path
 from time import monotonic
 from typing import Any, SupportsFloat, SupportsIndex
@@ -15,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import arguments, deferred
-from .arguments import PLAIN_INTEGERS, PLAIN_NUMBERS
+from .arguments import MAX_LENGTH, PLAIN_INTEGERS, PLAIN_NUMBERS
 from .spool import rows
 from .spool.board import EPISODES, FRESH_UNTIL, STEPS, UPDATES
 from .spool.phases import Phase
@@ -26,7 +28,10 @@ MAX_STEPS_AT_ONCE = 10**12
 MAX_EPISODES_AT_ONCE = 5_000_000
 _MAX_CACHED_PHASES = 1000
 _ONE = 1
-_pack_episode = rows.record_struct(3).pack_into
+_PLAIN_COUNT = 2**29  # small enough for the interpreter's fast comparison
+_pack_row = rows.record_struct(3).pack_into
+# The thread has no writer, the name is new, the segment is full, or an argument is wrong.
+_NOT_READY = (AttributeError, KeyError, TypeError, OverflowError, struct.error)
 
 
 class Recorder:
@@ -39,32 +44,36 @@ class Recorder:
 
     def step(self, n: SupportsIndex = _ONE) -> None:
         """Count `n` environment steps."""
-        if n is not _ONE and (type(n) is not int or n >> 30):
-            return self._check_count(self.step, n)
         try:
             writer = self._counting.writer
         except AttributeError:
             writer = self._pool.writer().counter
-        writer.cells[STEPS] = writer.steps = writer.steps + n
+        if n is _ONE:
+            writer.cells[STEPS] = writer.steps = writer.steps + 1.0
+        elif (type(n) is int or type(n := _unboxed(n)) is int) and n >= 0 and n <= _PLAIN_COUNT:
+            writer.cells[STEPS] = writer.steps = writer.steps + n
+        else:
+            self._check_count(self.step, n)
 
     def update(self, n: SupportsIndex = _ONE) -> None:
         """Count `n` gradient updates."""
-        if n is not _ONE and (type(n) is not int or n >> 30):
-            return self._check_count(self.update, n)
         try:
             writer = self._counting.writer
         except AttributeError:
             writer = self._pool.writer().counter
-        writer.cells[UPDATES] = writer.updates = writer.updates + n
+        if n is _ONE:
+            writer.cells[UPDATES] = writer.updates = writer.updates + 1.0
+        elif (type(n) is int or type(n := _unboxed(n)) is int) and n >= 0 and n <= _PLAIN_COUNT:
+            writer.cells[UPDATES] = writer.updates = writer.updates + n
+        else:
+            self._check_count(self.update, n)
 
     def _check_count(self, add: Callable[[int], None], n: Any) -> None:
-        if type(plain := _unboxed(n)) is int and not plain >> 30:
-            return add(plain)
         if deferred.is_on_gpu(n):
             deferred.check_number("n", n)
             return deferred.when_copied([n], add)
-        times, rest = divmod(arguments.count("n", n, most=MAX_STEPS_AT_ONCE), 1 << 29)
-        for amount in [1 << 29] * times + [rest]:
+        times, rest = divmod(arguments.count("n", n, most=MAX_STEPS_AT_ONCE), _PLAIN_COUNT)
+        for amount in [_PLAIN_COUNT] * times + [rest]:
             add(amount)
 
     @property
@@ -82,7 +91,6 @@ class Recorder:
         self,
         reward: SupportsFloat,
         length: SupportsIndex | None = None,
-        *,
         group: str = "train",
         duration: SupportsFloat | None = None,
     ) -> None:
@@ -90,45 +98,50 @@ class Recorder:
 
         `group` is a skill, a task or "eval". This call counts no steps.
         """
-        if type(reward) is not float and type(reward) not in PLAIN_NUMBERS:
-            reward = _unboxed(reward)
-            if type(reward) not in PLAIN_NUMBERS:
-                return self._check_episode(reward, length, group, duration)
-        steps: Any = length
-        if length is None:
-            steps = nan
-        elif type(length) is not int or length >> 30:
-            steps = _unboxed(length)
-            if type(steps) is not int or steps >> 30:
-                return self._check_episode(reward, length, group, duration)
-        if duration is None:
-            seconds = nan
-        elif type(duration) is float and 0.0 <= duration < inf:
-            seconds = duration
-        else:
-            return self._check_episode(reward, length, group, duration)
-        now = monotonic()
-        try:
-            writer = self._local.writer
-            cells = writer.cells
-            if now > cells[FRESH_UNTIL]:
-                writer.refresh()
-            tag, segment, at = writer.groups[group], writer.segment, writer.at
-        except (AttributeError, KeyError, TypeError):
-            return self._check_episode(reward, length, group, duration)
-        writer.at = after = at + ROW_BYTES
-        if after > writer.end:
-            writer.at = at
-            return self._check_episode(reward, length, group, duration)
-        try:
-            step = writer.counter.steps + writer.others
-            _pack_episode(segment, at, tag, now, step, reward, steps, seconds)
-        except Exception:
-            writer.at = at
-            arguments.number("reward", reward)
-            raise
-        writer.published[0] = writer.at
-        cells[EPISODES] = writer.episodes = writer.episodes + 1.0
+        if (
+            (
+                type(reward) is float
+                or type(reward) in PLAIN_NUMBERS
+                or type(reward := _unboxed(reward)) in PLAIN_NUMBERS
+            )
+            and (
+                length is None
+                or (
+                    (type(length) is int or type(length := _unboxed(length)) is int)
+                    and length >= 0
+                    and length <= MAX_LENGTH
+                )
+            )
+            and (duration is None or (type(duration) is float and 0.0 <= duration < inf))
+        ):
+            now = monotonic()
+            try:
+                writer = self._local.writer
+                if now > writer.cells[FRESH_UNTIL]:
+                    writer.refresh()
+                tag = writer.groups[group]
+                at = writer.at
+                writer.at = at + ROW_BYTES
+                try:
+                    _pack_row(
+                        writer.segment,
+                        at,
+                        tag,
+                        now,
+                        writer.counter.steps + writer.others,
+                        reward,
+                        nan if length is None else length,
+                        nan if duration is None else duration,
+                    )
+                except _NOT_READY:
+                    writer.at = at
+                    raise
+                writer.published[0] = writer.at
+                writer.cells[EPISODES] = writer.episodes = writer.episodes + 1.0
+                return
+            except _NOT_READY:
+                pass
+        self._check_episode(reward, length, group, duration)
 
     def _check_episode(self, reward: Any, length: Any, group: str, duration: Any) -> None:
         group = arguments.text("group", group)
@@ -139,9 +152,7 @@ class Recorder:
                     deferred.check_number(argument, value)
             return deferred.when_copied(given, lambda r, n, d: self._check_episode(r, n, group, d))
         reward = arguments.number("reward", reward)
-        length = (
-            None if length is None else arguments.count("length", length, most=arguments.MAX_LENGTH)
-        )
+        length = None if length is None else arguments.count("length", length, most=MAX_LENGTH)
         duration = None if duration is None else arguments.seconds("duration", duration)
         writer = self._pool.writer()
         writer.global_step()
@@ -177,35 +188,49 @@ class Recorder:
             if named or type(values) is not dict:
                 return self._check_log(values, named)
             named = values
-        numbers: Iterable[Any] = named.values()
-        for value in numbers:
-            if type(value) is not float and type(value) not in PLAIN_NUMBERS:
-                numbers = [*map(_unboxed, numbers)]
-                if not PLAIN_NUMBERS.issuperset(map(type, numbers)):
-                    return self._check_log(named, {})
-                break
+        key: Any
+        numbers: Iterable[Any] | None
+        if len(named) == 1:  # the commonest call, and a third cheaper with no sequences
+            [key], numbers = named, None
+            value = named[key]
+            if (
+                type(value) is not float
+                and type(value) not in PLAIN_NUMBERS
+                and type(value := _unboxed(value)) not in PLAIN_NUMBERS
+            ):
+                return self._check_log(named, {})
+        else:
+            key = tuple(named)
+            numbers = named.values()
+            for value in numbers:
+                if type(value) is not float and type(value) not in PLAIN_NUMBERS:
+                    numbers = [_unboxed(value) for value in numbers]
+                    if not PLAIN_NUMBERS.issuperset(map(type, numbers)):
+                        return self._check_log(named, {})
+                    break
         now = monotonic()
-        names = tuple(named)
         try:
             writer = self._local.writer
-            cells = writer.cells
-            if now > cells[FRESH_UNTIL]:
+            if now > writer.cells[FRESH_UNTIL]:
                 writer.refresh()
-            tag, size, pack = writer.layouts[names]
-            segment, at = writer.segment, writer.at
-        except (AttributeError, KeyError):
-            return self._check_log(named, {})
-        writer.at = after = at + size
-        if after > writer.end:
-            writer.at = at
-            return self._check_log(named, {})
-        try:
-            pack(segment, at, tag, now, writer.counter.steps + writer.others, *numbers)
-        except Exception:
-            writer.at = at
-            _plain_values(named)
-            raise
-        writer.published[0] = writer.at
+            tag, size, pack = writer.layouts[key]
+            at = writer.at
+            writer.at = at + size
+            try:
+                if numbers is None:
+                    pack(writer.segment, at, tag, now, writer.counter.steps + writer.others, value)
+                else:
+                    pack(
+                        writer.segment, at, tag, now, writer.counter.steps + writer.others, *numbers
+                    )
+            except _NOT_READY:
+                writer.at = at
+                raise
+            writer.published[0] = writer.at
+            return
+        except _NOT_READY:
+            pass
+        self._check_log(named, {})
 
     def _check_log(self, values: Mapping[str, Any], named: dict[str, Any]) -> None:
         if not isinstance(values, Mapping):
@@ -250,7 +275,7 @@ class Recorder:
 def _unboxed(value: Any) -> Any:
     """The number in a NumPy integer or a CPU tensor. Anything else comes back as it is."""
     if type(value) in PLAIN_INTEGERS:
-        return int(value)
+        return index(value)
     try:
         return value.item() if getattr(value, "is_cpu", False) else value
     except RuntimeError:  # it has more than one element

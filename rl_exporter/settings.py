@@ -170,7 +170,7 @@ def _callback(argument: str, value: Any) -> Any:
 
 
 def _buckets(argument: str, value: object) -> tuple[float, ...]:
-    bounds: list[float] = arguments.numbers(argument, value).tolist()
+    bounds: list[float] = arguments.numbers(argument, value).astype(float).tolist()
     if bounds[-1:] == [math.inf]:
         bounds.pop()
     rising = all(low < high for low, high in itertools.pairwise(bounds))

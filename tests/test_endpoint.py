@@ -55,6 +55,17 @@ def test_the_program_s_own_metrics_are_served_too(run):
         assert Scrape(run)("replay_size") == 7
 
 
+def test_built_in_metrics_move_and_the_program_s_own_are_never_stale(run):
+    cpu = Scrape(run)("process_cpu_seconds_total")
+    eventually(lambda: run._exporter.endpoint.exposition._built_in)
+    eventually(lambda: Scrape(run)("process_cpu_seconds_total") > cpu)
+    with registered(prometheus_client.Gauge("late", "Late.", registry=None)) as gauge:
+        for value in range(3):
+            gauge.set(value)
+            assert Scrape(run)("late") == value
+    assert Scrape(run)("late") is None
+
+
 def test_a_failing_collector_does_not_fail_the_scrape(run, caplog):
     class Broken:
         def describe(self):

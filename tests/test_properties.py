@@ -32,7 +32,7 @@ calls = st.one_of(
 @seeded
 @given(st.lists(calls, max_size=40))
 def test_the_spool_gives_back_every_record_once_and_in_order(monkeypatch, sequence):
-    monkeypatch.setattr(reader, "_BATCH_ROWS", 1)
+    monkeypatch.setattr(reader, "_FEWEST_ROWS", 1)
     spool = Spool.create(Path.cwd())
     recorder, source = Recorder(spool.path), reader.Reader(spool)
     expected, found, step = ([], []), ([], []), 0

@@ -5,11 +5,10 @@ A live run and the recovery of a killed one both use this.
 
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..spool import board
 from ..spool.batch import Batch
@@ -22,7 +21,12 @@ from .manifest import Manifest, Restore
 
 _TABLES = (tables.EPISODES, tables.VALUES)
 _REBOOT_SECONDS = 10  # the monotonic clock restarts, which moves it by at least this
-_ROWS_AT_ONCE = 2048  # a join keeps the GIL until it is done
+# Training stands still while rows are spelt, so it gets the GIL back after each piece.
+_PIECE_ROWS = 400
+_MOST_PIECES = 32  # of a batch: each waits up to 5 ms for its turn
+_UNKNOWN = -1.0  # in place of NaN, which no dict finds
+
+_Names = dict[float, str]  # cells, by tag
 
 
 class Archive:
@@ -95,35 +99,50 @@ class Archive:
     def _write(self, batch: Batch) -> None:
         sizes = [table.size(self._part) for table in _TABLES]
         self._journal.begin(tuple(sizes))
-        names = np.array([tables.as_cell(name) for name in batch.names], object)
+        names: _Names = dict(enumerate(map(tables.as_cell, batch.names)))
         number = self._entry.episodes
         for episodes, values, event in batch.spans():
-            for piece in _pieces(episodes):
-                rows = self._rows(
-                    piece,
-                    map(str, range(number + 1, number + 1 + len(piece))),
-                    names[piece[:, TAG].astype(int)].tolist(),
-                    map(repr, piece[:, REWARD].tolist()),
-                    _spell_repeats(piece[:, LENGTH], "%.0f"),
-                    _spell_repeats(piece[:, DURATION], "%.6f"),
-                )
-                sizes[0] = tables.EPISODES.append(self._part, rows)
-                number += len(piece)
-            for piece in _pieces(values):
-                logged = names[piece[:, TAG].astype(int)].tolist()
-                rows = self._rows(piece, logged, map(repr, piece[:, VALUE].tolist()))
-                sizes[1] = tables.VALUES.append(self._part, rows)
+            if len(episodes):
+                lines = self._episode_lines(episodes, names, number + 1)
+                sizes[0] = tables.EPISODES.append(self._part, lines)
+                number += len(episodes)
+            if len(values):
+                sizes[1] = tables.VALUES.append(self._part, self._value_lines(values, names))
             if event and event["kind"] == "restored":
                 number = event["host_episodes"]
                 self._note_restore(Restore(**event["restore"]))
         self._commit(tuple(sizes), number)
         self.batches_written += 1
 
-    def _rows(self, piece: Rows, *columns: Iterable[str]) -> Iterator[tuple[str, ...]]:
-        times = (piece[:, TIME] + self._spool.board.header[board.CLOCK_OFFSET]).round(3)
-        attempts = itertools.repeat(str(self._attempt.number))
-        when = (_spell_repeats(times, "%.3f"), attempts, _spell_repeats(piece[:, STEP], "%.0f"))
-        return zip(*when, *columns, strict=False)
+    def _episode_lines(self, episodes: Rows, names: _Names, first: int) -> Iterator[str]:
+        numbers = map(str, itertools.count(first))
+        for columns in self._pieces(episodes):
+            cells = (
+                *self._when(columns),  # first, so that zip() ends without taking another number
+                numbers,
+                map(names.__getitem__, columns[TAG]),
+                map(repr, columns[REWARD]),
+                _spell_repeats(columns[LENGTH], "%.0f"),
+                _spell_repeats(columns[DURATION], "%.6f"),
+            )
+            yield tables.as_lines(zip(*cells, strict=False))
+
+    def _value_lines(self, values: Rows, names: _Names) -> Iterator[str]:
+        for columns in self._pieces(values):
+            cells = map(names.__getitem__, columns[TAG]), map(repr, columns[VALUE])
+            yield tables.as_lines(zip(*self._when(columns), *cells, strict=True))
+
+    def _pieces(self, table: Rows) -> Iterator[list[list[float]]]:
+        """As lists of columns. NumPy's work is done once, first, since it lets go of the GIL."""
+        columns = table.T.copy()
+        columns[TIME] = (columns[TIME] + self._spool.board.header[board.CLOCK_OFFSET]).round(3)
+        columns[LENGTH:] = np.fmax(columns[LENGTH:], _UNKNOWN)
+        count = max(_PIECE_ROWS, len(table) // _MOST_PIECES)
+        return (columns[:, at : at + count].tolist() for at in range(0, len(table), count))
+
+    def _when(self, columns: list[list[float]]) -> tuple[Iterator[str], Iterator[str]]:
+        time_and_attempt = _spell_repeats(columns[TIME], f"%.3f,{self._attempt.number}")
+        return time_and_attempt, _spell_repeats(columns[STEP], "%.0f")
 
     def _note_restore(self, restore: Restore) -> None:
         if restore not in self._attempt.restores:
@@ -136,13 +155,8 @@ class Archive:
         self._entry = entry
 
 
-def _pieces(table: Rows) -> Iterator[Rows]:
-    return (table[at : at + _ROWS_AT_ONCE] for at in range(0, len(table), _ROWS_AT_ONCE))
-
-
-def _spell_repeats(column: NDArray[np.float64], form: str) -> list[str]:
-    """Each distinct number is formatted once, since that is most of a row's cost. NaN is blank."""
-    distinct, index = np.unique(column, return_inverse=True)
-    cells = ["" if number != number else form % number for number in distinct.tolist()]
-    spelt: list[str] = np.array(cells, object)[index].tolist()
-    return spelt
+def _spell_repeats(column: list[float], form: str) -> Iterator[str]:
+    """Each distinct number is formatted once, since that is most of a row's cost."""
+    cells = {number: form % number for number in set(column)}
+    cells[_UNKNOWN] = ""
+    return map(cells.__getitem__, column)

@@ -102,7 +102,8 @@ class Keeper:
 
     def write_sample(self, points: list[Point]) -> None:
         when = (f"{time.time():.3f}", self.attempt.number, int(self._spool.board.global_step()))
-        tables.SYSTEM.append(self._part, (map(str, when + row) for row in _sample_rows(points)))
+        lines = tables.as_lines(map(str, when + row) for row in _sample_rows(points))
+        tables.SYSTEM.append(self._part, [lines])
         self._heartbeat = time.time()
 
     def write_notes(self) -> None:

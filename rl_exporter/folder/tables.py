@@ -3,6 +3,7 @@
 import csv
 import functools
 import io
+import itertools
 import os
 import re
 from collections.abc import Iterable
@@ -27,14 +28,14 @@ class Table(NamedTuple):
         except FileNotFoundError:
             return 0
 
-    def append(self, part: Path, rows: Iterable[Iterable[str]]) -> int:
-        """Write all the rows or none, and give the new size. Text must come through `as_cell`."""
-        lines = [*map(",".join, rows), ""]
+    def append(self, part: Path, pieces: Iterable[str]) -> int:
+        """Write results of `as_lines`, each whole or not at all, and give the new size."""
         # Opened each time, so that other hosts on NFS see the rows and a removed file comes back.
         with (part / self.file).open("ab", buffering=0) as file:
-            header = [] if file.tell() else [",".join(self.columns)]
-            append_whole(file, "\n".join(header + lines).encode())
-            return file.tell()
+            header = [] if (size := file.tell()) else [as_lines([self.columns])]
+            for piece in itertools.chain(header, pieces):
+                size = append_whole(file, size, piece.encode())
+        return size
 
     def cut_to(self, part: Path, size: int) -> None:
         if self.size(part) > size:
@@ -47,7 +48,7 @@ class Table(NamedTuple):
     def is_as_written(self, part: Path) -> bool:
         """False once a spreadsheet has saved it in its own way."""
         with (part / self.file).open("rb") as file:
-            return file.readline(_TAIL_BYTES) == f"{','.join(self.columns)}\n".encode()
+            return file.readline(_TAIL_BYTES) == as_lines([self.columns]).encode()
 
     def row_start_near_end(self, part: Path, distance: int) -> int:
         with (part / self.file).open("rb") as file:
@@ -70,6 +71,11 @@ class Table(NamedTuple):
             if row := re.match(rb'(?:[^"\n]|"[^"]*")*\n', tail[start:]):
                 return offset + start + row.end(), row[0]
         return offset + tail.rfind(b"\n") + 1, b""
+
+
+def as_lines(rows: Iterable[Iterable[str]]) -> str:
+    """Text must come through `as_cell`."""
+    return "\n".join([*map(",".join, rows), ""])
 
 
 @functools.lru_cache(4096)

@@ -55,7 +55,10 @@ class WatchedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._restart()
             return result
         if type(reward) is not float:
-            reward = arguments.number("the environment's reward", reward)
+            plain = type(reward) in arguments.PLAIN_NUMBERS
+            reward = (
+                float(reward) if plain else arguments.number("the environment's reward", reward)
+            )
         self._reward += reward
         if self._gamma:
             self._discounted += reward * self._gamma**self._length
@@ -74,8 +77,8 @@ class WatchedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _finish(self, success: Any) -> None:
         self._over = True
-        names, duration = self._names, monotonic() - self._started
-        self._run.episode(self._reward, self._length, group=names.group, duration=duration)
+        names = self._names
+        self._run.episode(self._reward, self._length, names.group, monotonic() - self._started)
         if self._gamma:
             self._run.log({names.discounted: self._discounted})
         if success is not None:
@@ -88,6 +91,7 @@ class WatchedVectorEnv(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
         # Gymnasium 1.1 shares one metadata dict among all the environments of a class.
         stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
+        self._none_truncated = bytes(env.num_envs)
         self._same_step = mode is AutoresetMode.SAME_STEP
         next_step = mode is AutoresetMode.NEXT_STEP
         self._tracker = Tracker(run, env.num_envs, group, gamma, resets_take_a_step=next_step)
@@ -101,7 +105,9 @@ class WatchedVectorEnv(VectorWrapper):  # type: ignore[type-arg,unused-ignore]
     def step(self, actions: Any) -> Any:
         result = _, rewards, terminated, truncated, info = self.env.step(actions)
         success = self._success(info) if info else None
-        self._tracker.step(rewards, terminated | truncated, success=success)
+        if type(truncated) is not np.ndarray or truncated.tobytes() != self._none_truncated:
+            terminated = terminated | truncated
+        self._tracker.step(rewards, terminated, success=success)
         return result
 
     def _success(self, info: Any) -> Any:

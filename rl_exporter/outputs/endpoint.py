@@ -1,6 +1,7 @@
 """The run's HTTP endpoint: /metrics, and a page that links to it."""
 
 import errno
+import functools
 import gzip
 import hmac
 import html
@@ -34,6 +35,7 @@ class Endpoint:
         self.scrapers = Scrapers()
         self._token = settings.token
         self._health = health
+        self._parse = functools.lru_cache(4)(_Request)  # a scraper sends the same head each time
         tls = _tls_context(settings)
         listener = _listen(settings.host, settings.port)
         self._server = Server(listener, tls, health)
@@ -43,7 +45,7 @@ class Endpoint:
 
     def serve(self, snapshot: Callable[[], list[Point]], labels: Mapping[str, str]) -> None:
         self._snapshot, self._labels = snapshot, labels
-        self._exposition = Exposition(labels, self._health)
+        self.exposition = Exposition(labels, self._health)
         self._server.start(self._respond, self.scrapers.closed)
 
     def close(self) -> None:
@@ -51,38 +53,36 @@ class Endpoint:
 
     def _respond(self, head: bytes, peer: Peer) -> tuple[bytes, bool, Callable[[], object]]:
         began = time.monotonic()
-        request = _Request(head)
-        if request.parse_request():
-            request.answer(*self._route(request, peer))
+        request = self._parse(head)
+        if request.refusal is not None:
+            return request.refusal, False, lambda: None
+        status, body, headers = self._route(request, peer)
+        served = status is HTTPStatus.OK and request.page == "/metrics"
         # Prometheus and the agents that stand in for it send this header; curl doesn't.
-        scraped = (
-            request.served_metrics and "X-Prometheus-Scrape-Timeout-Seconds" in request.headers
-        )
+        scraped = served and "X-Prometheus-Scrape-Timeout-Seconds" in request.headers
         return (
-            request.output.getvalue(),
+            request.answer(status, body, headers),
             not request.close_connection,
             lambda: self.scrapers.note(peer, began) if scraped else None,
         )
 
     def _route(self, request: "_Request", peer: Peer) -> tuple[HTTPStatus, bytes, dict[str, str]]:
-        path = request.path.partition("?")[0]
         if request.command not in ("GET", "HEAD"):
             request.close_connection = True  # its body is unread
             return HTTPStatus.METHOD_NOT_ALLOWED, b"", {"Allow": "GET, HEAD"}
         if not self._is_authorised(request.headers.get("Authorization", "")):
             return HTTPStatus.UNAUTHORIZED, b"", {"WWW-Authenticate": "Bearer"}
-        if path == "/":
+        if request.page == "/":
             return HTTPStatus.OK, self._page(), {"Content-Type": "text/html; charset=utf-8"}
-        if path != "/metrics":
+        if request.page != "/metrics":
             return HTTPStatus.NOT_FOUND, b"Try /metrics\n", {"Content-Type": "text/plain"}
         with self._health.guard("/metrics"):
             accept = request.headers.get("Accept", "")
-            body, kind = self._exposition.render(self._snapshot(), accept)
+            body, kind = self.exposition.render(self._snapshot(), accept)
             headers = {"Content-Type": kind}
             wanted = gzip_accepted(request.headers.get("Accept-Encoding", ""))
             if wanted and not ipaddress.ip_address(peer[0]).is_loopback:
                 body, headers["Content-Encoding"] = gzip.compress(body, 1), "gzip"
-            request.served_metrics = True
             return HTTPStatus.OK, body, headers
         return HTTPStatus.INTERNAL_SERVER_ERROR, b"", {}
 
@@ -110,18 +110,19 @@ class _Request(BaseHTTPRequestHandler):
     server_version, sys_version = "rl-exporter", ""
 
     def __init__(self, head: bytes) -> None:
-        self.served_metrics = False
         self.rfile = io.BytesIO(head)
-        self.wfile = self.output = io.BytesIO()
+        self.wfile = output = io.BytesIO()
         self.raw_requestline = self.rfile.readline()
+        self.refusal = None if self.parse_request() else output.getvalue()
+        self.page = self.path.partition("?")[0] if self.refusal is None else ""
 
-    def answer(self, status: HTTPStatus, body: bytes, headers: dict[str, str]) -> None:
+    def answer(self, status: HTTPStatus, body: bytes, headers: dict[str, str]) -> bytes:
+        self.wfile = output = io.BytesIO()
         self.send_response_only(status)
         for name, value in {**headers, "Content-Length": str(len(body))}.items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command != "HEAD":
-            self.output.write(body)
+        return output.getvalue() + (b"" if self.command == "HEAD" else body)
 
     def log_message(self, format: str, *args: object) -> None:
         pass

@@ -17,6 +17,11 @@ from ..catalog import METRICS, REWARD, Distribution, Metric, Point
 from ..health import Health
 
 _OWN_NAMES = {metric.name.removesuffix("_total") for metric in METRICS}
+_BUILT_IN = {
+    prometheus_client.GC_COLLECTOR,
+    prometheus_client.PLATFORM_COLLECTOR,
+    prometheus_client.PROCESS_COLLECTOR,
+}
 _MAX_TEMPLATES = 20_000  # more than one run's limits allow
 
 
@@ -105,16 +110,30 @@ class Exposition:
         self._health = health
         self._formats: dict[str, Format] = {}
         self._content_type = functools.lru_cache(16)(lambda accept: choose_encoder(accept)[1])
+        self._built_in: dict[Format, bytes] = {}
 
     def render(self, points: list[Point], accept: str) -> tuple[bytes, str]:
-        """The body and content type of a scrape: ours, then the program's own metrics."""
+        """The body and content type of a scrape: ours, then the default registry's metrics."""
         content_type = self._content_type(accept)
         if content_type not in self._formats:
-            self._formats = dict(list(self._formats.items())[-3:])
-            self._formats[content_type] = Format(accept, self._labels)
+            newest = {content_type: Format(accept, self._labels)}
+            self._formats = dict(list(self._formats.items())[-3:]) | newest
         chosen = self._formats[content_type]
-        own = chosen.text(points).encode()
+        theirs = self._built_in.get(chosen) if _has_only_built_in() else None
+        return chosen.text(points).encode() + (theirs or self._collect(chosen)), content_type
+
+    def read_built_in(self) -> None:
+        """Off the scrape path: they read /proc, and wait for the GIL after each system call."""
+        formats = self._formats.values() if _has_only_built_in() else ()
+        self._built_in = {chosen: self._collect(chosen) for chosen in formats}
+
+    def _collect(self, chosen: Format) -> bytes:
         with self._health.guard("a collector in prometheus_client's default registry"):
             theirs = prometheus_client.REGISTRY.collect()
-            return own + chosen.encode(f for f in theirs if f.name not in _OWN_NAMES), content_type
-        return own + chosen.encode([]), content_type
+            return chosen.encode(family for family in theirs if family.name not in _OWN_NAMES)
+        return chosen.encode([])
+
+
+def _has_only_built_in() -> bool:
+    """The program's own metrics must be fresh. The registry has no public list of collectors."""
+    return set(getattr(prometheus_client.REGISTRY, "_collector_to_names", ())) == _BUILT_IN

@@ -109,5 +109,5 @@ class TensorBoardOutput:
             records.write(event.SerializeToString())
         self._path.parent.mkdir(exist_ok=True)
         with self._path.open("ab", buffering=0) as file:
-            append_whole(file, buffer.getvalue())
+            append_whole(file, file.tell(), buffer.getvalue())
         self._opening = []

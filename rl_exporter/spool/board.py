@@ -21,6 +21,7 @@ SEGMENTS_OPENED = 5
 SEGMENTS_SEALED = 6
 BYTES_ALLOCATED = 7
 FRESH_UNTIL = 8  # until when the writer may trust what it last read from the other slots
+SPARES_ASKED = 9
 PHASES = 16  # then one cell for each phase
 SLOT_CELLS = PHASES + MAX_PHASES  # a whole number of cache lines
 
@@ -56,12 +57,15 @@ _JOURNAL_AT = _NAMES_AT + MAX_PHASES * _PHASE_NAME_BYTES
 _SLOTS_AT = _JOURNAL_AT + 8 * JOURNAL_CELLS
 SIZE = _SLOTS_AT + 8 * SLOT_CELLS * MAX_WRITERS
 
+_ZEROS = b"\0" * 2**18
+
 
 def allocate(path: Path, size: int) -> mmap.mmap:
     """Map a new file. Its blocks are written now, so a full disk is an error and never SIGBUS."""
     try:
         with path.open("w+b") as file:
-            file.write(bytes(size))
+            for at in range(0, size, len(_ZEROS)):
+                file.write(_ZEROS[: size - at])
             file.flush()
             return mmap.mmap(file.fileno(), size)
     except OSError:

@@ -1,5 +1,6 @@
 """Reads every writer's new records, in time order, in batches of bounded size."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterator
@@ -11,7 +12,8 @@ from . import board, rows
 from .batch import Batch, Chunk, decode
 from .store import Spool
 
-_BATCH_ROWS = 8192
+_FEWEST_ROWS, _MOST_ROWS = 2**13, 2**18  # in a batch
+_SEGMENTS_AT_ONCE = 64
 _MAX_MAPPED = 64  # each mapping holds a file descriptor, so the other writers' files are copied
 
 
@@ -27,6 +29,17 @@ class _Segment(NamedTuple):
     definitions: dict[int, tuple[int, Any]]
 
 
+class _Unread(NamedTuple):
+    segment: _Segment
+    start: int
+    stop: int
+
+    def times(self) -> rows.Rows:
+        """Of each row, or 0 for one that continues another."""
+        table = self.segment.rows[self.start : self.stop]
+        return np.where(table[:, rows.TAG], table[:, rows.TIME], 0)
+
+
 class Reader:
     """Each consumer has its own, so one that is stuck doesn't hold up the others."""
 
@@ -34,6 +47,7 @@ class Reader:
         self.positions = positions or {}
         self.missed_segments = False
         self._spool = spool
+        self._batch_rows = _FEWEST_ROWS
         self._mapped: dict[int, _Segment] = {}
 
     def drain(self) -> Iterator[Batch]:
@@ -42,54 +56,61 @@ class Reader:
         started = math.inf if self._spool.board.ending() else time.monotonic()
         horizon = -math.inf
         while horizon < started:
+            began, cpu_before = time.monotonic(), time.thread_time()
             chunks, horizon = self._read()
             if chunks:
                 yield decode(chunks)
+            if horizon < math.inf:
+                self._resize(time.monotonic() - began, time.thread_time() - cpu_before)
+
+    def _resize(self, seconds: float, cpu_seconds: float) -> None:
+        """Beside a busy thread, each NumPy or system call waits 5 ms for the GIL, whatever its
+        size. So batches grow while most of their time goes on waiting."""
+        factor = 4 if seconds > 3 * cpu_seconds else 0.5
+        self._batch_rows = int(min(max(self._batch_rows * factor, _FEWEST_ROWS), _MOST_ROWS))
 
     def _read(self) -> tuple[list[Chunk], float]:
         """The next rows, and the time up to which no writer has any more."""
         waiting = {}
         for slot, opened in enumerate(self._spool.board.column(board.SEGMENTS_OPENED)):
-            if unread := self._unread(slot, int(opened)):
-                waiting[slot] = (*unread, int(opened))
-        share = max(_BATCH_ROWS // max(len(waiting), 1), 256)
+            parts = self._unread(slot, int(opened))
+            if first := next(parts, None):
+                waiting[slot] = itertools.chain([first], parts), int(opened)
 
-        stops = {}
+        taken = {}
         horizon = math.inf
-        for slot, (segment, start, published, opened) in waiting.items():
-            stops[slot] = stop = _record_boundary(segment.rows, start + share, published)
-            if stop < published or segment.number + 1 < opened:
-                table = segment.rows[start:stop]
-                horizon = min(horizon, table[table[:, rows.TAG] != 0, rows.TIME].max(initial=0))
+        for slot, (unread, opened) in waiting.items():
+            some = itertools.islice(unread, max(_SEGMENTS_AT_ONCE // len(waiting), 1))
+            taken[slot], cut = _first_rows(some, max(self._batch_rows // len(waiting), 256))
+            if cut or taken[slot][-1].segment.number + 1 < opened:
+                horizon = min(horizon, max(part.times().max() for part in taken[slot]))
 
         chunks = []
-        for slot, (segment, start, _, _) in waiting.items():
-            stop = stops[slot]
-            if horizon < math.inf:
-                table = segment.rows[start:stop]
-                later = np.flatnonzero((table[:, rows.TAG] != 0) & (table[:, rows.TIME] > horizon))
-                stop = start + int(later[0]) if len(later) else stop
-            chunks.append(Chunk(segment.rows, start, stop, segment.definitions))
-            self.positions[slot] = Position(segment.number, stop)
+        for slot, share in taken.items():
+            for segment, start, stop in share if len(taken) == 1 else _until(share, horizon):
+                chunks.append(Chunk(segment.rows, start, stop, segment.definitions))
+                self.positions[slot] = Position(segment.number, stop)
         return chunks, horizon
 
-    def _unread(self, slot: int, opened: int) -> tuple[_Segment, int, int] | None:
-        """A slot's first segment with unread rows, and where they start and end."""
+    def _unread(self, slot: int, opened: int) -> Iterator[_Unread]:
+        """What is left of each of a slot's segments. Its position skips those that are done."""
         number, start = self.positions.get(slot, Position())
+        found = False
         while number < opened:
             # Read before the length: only then is the length of a complete segment final.
             complete = (
                 number + 1 < opened or number < self._spool.board.slot(slot)[board.SEGMENTS_SEALED]
             )
-            if segment := self._map(slot, number):
-                published = segment.published[0] // rows.ROW_BYTES
-                if published > start:
-                    return segment, start, published
+            segment = self._map(slot, number)
+            if segment and (published := segment.published[0] // rows.ROW_BYTES) > start:
+                found = True
+                yield _Unread(segment, start, published)
             if not complete:
                 break
             self._mapped.pop(slot, None)
-            number, start = self.positions[slot] = Position(number + 1)
-        return None
+            number, start = following = Position(number + 1)
+            if not found:
+                self.positions[slot] = following
 
     def _map(self, slot: int, number: int) -> _Segment | None:
         if (segment := self._mapped.get(slot)) and segment.number == number:
@@ -115,6 +136,26 @@ class Reader:
 
 def _as_rows(memory: Any) -> rows.Rows:
     return np.frombuffer(memory, np.float64).reshape(-1, rows.WIDTH)
+
+
+def _first_rows(parts: Iterator[_Unread], count: int) -> tuple[list[_Unread], bool]:
+    """About that many rows, and whether the last part had to be cut."""
+    taken = []
+    for segment, start, published in parts:
+        stop = _record_boundary(segment.rows, start + count, published)
+        taken.append(_Unread(segment, start, stop))
+        if (count := count - (stop - start)) <= 0:
+            return taken, stop < published
+    return taken, False
+
+
+def _until(parts: list[_Unread], horizon: float) -> Iterator[_Unread]:
+    """Up to the first record that is later."""
+    for part in parts:
+        if horizon < math.inf and len(later := np.flatnonzero(part.times() > horizon)):
+            yield part._replace(stop=part.start + int(later[0]))
+            return
+        yield part
 
 
 def _record_boundary(table: rows.Rows, wanted: int, published: int) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..files import replacing
 from ..locks import lock_file
-from . import board, location
+from . import board, location, spares
 from .board import Board
 
 # Bytes of the lock file.
@@ -97,6 +97,10 @@ class Spool:
             return board.allocate(self.path / name, size)
         except OSError:  # its disk is full, or somebody has cleaned it
             return board.allocate(location.make_overflow(self.path) / name, size)
+
+    def take_spare(self, slot: int, number: int) -> mmap.mmap | None:
+        self.board.slot(slot)[board.SPARES_ASKED] += 1
+        return spares.take(self.path / f"{slot}.{number}")
 
     def find_segment(self, slot: int, number: int) -> Path | None:
         path = self.path / f"{slot}.{number}"

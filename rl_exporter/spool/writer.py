@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import board, rows
+from . import board, rows, spares
 
 if TYPE_CHECKING:
     from .pool import Pool
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 MAX_BACKLOG_BYTES = 512 * 2**20
 _FIRST_SEGMENT_BYTES = 256 * rows.ROW_BYTES
 _LARGEST_SEGMENT_BYTES = 8192 * rows.ROW_BYTES
+_FAST_SECONDS = 4.0  # a writer that fills the largest segment in this time takes spares
 _RETRY_SECONDS = 0.1
 # With several writers, summing their steps for every record would make each pay for all.
 _OTHERS_FRESH_SECONDS = 0.001
@@ -34,6 +35,7 @@ class Writer:
     """
 
     __slots__ = (
+        "_opened_at",
         "_pool",
         "_retry_at",
         "_slot",
@@ -58,7 +60,7 @@ class Writer:
         """With no slot, it counts into memory of its own and drops every record."""
         self._pool = pool
         self._slot = slot
-        self._retry_at = 0.0
+        self._opened_at = self._retry_at = 0.0
         self.cells = _scratch_cells() if slot is None else pool.board.slot(slot)
         # Copies of the cells, which are cheaper to read.
         self.steps, self.updates = self.cells[board.STEPS], self.cells[board.UPDATES]
@@ -68,7 +70,7 @@ class Writer:
         self.counter = self  # the writer that this thread's steps go to
         self.others = 0.0  # the global step, less the counter's steps
         self.groups: dict[str, float] = {}
-        self.layouts: dict[tuple[str, ...], Layout] = {}
+        self.layouts: dict[tuple[str, ...] | str, Layout] = {}
         self.open_phases = [0] * board.SLOT_CELLS
 
     def refresh(self) -> None:
@@ -83,7 +85,7 @@ class Writer:
         if shared.slot_count() > 1:
             cells[board.FRESH_UNTIL] = time.monotonic() + _OTHERS_FRESH_SECONDS
         if shared.header[board.ENDING]:
-            self.end = 0
+            self.segment, self.end = _NO_SEGMENT, 0
 
     def global_step(self) -> float:
         if time.monotonic() > self.cells[board.FRESH_UNTIL]:
@@ -110,6 +112,8 @@ class Writer:
             if tag is None:
                 return None
             self.layouts[names] = layout = (tag, record.size, record.pack_into)
+            if len(names) == 1:
+                self.layouts[names[0]] = layout
         return layout
 
     def append_episodes(self, group: str, table: rows.Rows) -> None:
@@ -156,23 +160,28 @@ class Writer:
         return float(self._write(definition) // rows.ROW_BYTES)
 
     def _open_segment(self, needed: int) -> bool:
-        pool, cells = self._pool, self.cells
-        if self._slot is None or pool.spool is None or time.monotonic() < self._retry_at:
+        pool, cells, now = self._pool, self.cells, time.monotonic()
+        if self._slot is None or pool.spool is None or now < self._retry_at:
             return False
+        if self.end:  # a signal handler may have come between a record and its publication
+            self.published[0] = self.at
         size = min(max(2 * self.end, _FIRST_SEGMENT_BYTES), _LARGEST_SEGMENT_BYTES)
         size = max(size, needed + rows.ROW_BYTES)
+        fast = self.end >= _LARGEST_SEGMENT_BYTES and now < self._opened_at + _FAST_SECONDS
+        place = self._slot, int(cells[board.SEGMENTS_OPENED])
         try:
             if pool.board.ending():
                 raise OSError("the run is closed")
             if pool.spool.backlog_bytes() + size > MAX_BACKLOG_BYTES:
                 raise OSError(f"{MAX_BACKLOG_BYTES >> 20} MiB are waiting to be written")
-            segment = pool.spool.create_segment(self._slot, int(cells[board.SEGMENTS_OPENED]), size)
+            spare = pool.spool.take_spare(*place) if fast and size <= spares.SPARE_BYTES else None
+            segment = spare or pool.spool.create_segment(*place, size)
         except OSError as error:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             self.seal()
             pool.warn_once(f"episodes and values are being dropped: {error}")
             return False
-        published = memoryview(segment)[:8].cast("q")
+        published, size, self._opened_at = memoryview(segment)[:8].cast("q"), len(segment), now
         self.segment, self.published, self.at, self.end = segment, published, rows.ROW_BYTES, size
         self.groups, self.layouts = {}, {}
         cells[board.BYTES_ALLOCATED] += size

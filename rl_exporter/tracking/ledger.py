@@ -11,8 +11,7 @@ from ..recorder import Recorder
 from ..spool import rows
 from ..spool.rows import Rows
 
-_FEW = 6
-_DOUBLE = np.dtype(np.float64)
+_FEW = 8
 
 Moment = tuple[float, float]  # a monotonic time, and the global step then
 
@@ -44,6 +43,7 @@ class Ledger:
         self._resets_take_a_step = resets_take_a_step
         self._resetting: NDArray[np.intp] | list[int] | None = None
         self._tick = 0
+        self._none_done = bytes(num_envs)  # comparing with it costs a tenth of a search
         # Episode rows, transposed. Length and duration start below 0, by the tick and the time at
         # which the episode began, so that a step has only the rewards to add.
         self._rows = np.zeros((rows.WIDTH, num_envs))
@@ -66,8 +66,7 @@ class Ledger:
     def step(self, rewards: NDArray[Any], dones: NDArray[Any], success: Any = None) -> None:
         """`success` has NaN where it is unknown."""
         self._run.step(self._add(rewards))
-        ended = dones.nonzero()[0]
-        if count := len(ended):
+        if dones.tobytes() != self._none_done and (count := len(ended := dones.nonzero()[0])):
             if count > _FEW or self._gamma or success is not None:
                 self._finish(ended, self.now(), success)
             else:
@@ -97,8 +96,7 @@ class Ledger:
 
     def _add(self, rewards: NDArray[Any]) -> int:
         """Gives the number of training steps that this was."""
-        # Converting first is faster than a sum that casts as it goes.
-        self._rewards += rewards.astype(_DOUBLE)
+        self._rewards += rewards
         self._tick += 1
         if self._gamma:
             self._discounted += self._weights * rewards
@@ -107,8 +105,12 @@ class Ledger:
             return self._steps
         resetting, self._resetting = self._resetting, None
         now = monotonic()
-        for envs in resetting if isinstance(resetting, list) else [resetting]:
-            self._restart(envs, now)
+        if type(resetting) is list and not self._gamma:
+            rewards, lengths, durations = self._cells
+            for env in resetting:
+                rewards[env], lengths[env], durations[env] = 0.0, -self._tick, -now
+        else:
+            self._restart(resetting, now)
         return self._steps and self._steps - len(resetting)
 
     def _finish_few(self, envs: list[int]) -> None:
@@ -116,8 +118,7 @@ class Ledger:
         now, tick, group = monotonic(), self._tick, self._names.group
         rewards, lengths, durations = self._cells
         for env in envs:
-            length, duration = int(lengths[env]) + tick, durations[env] + now
-            self._run.episode(rewards[env], length, group=group, duration=duration)
+            self._run.episode(rewards[env], int(lengths[env] + tick), group, durations[env] + now)
             rewards[env], lengths[env], durations[env] = 0.0, -tick, -now
         if self._resets_take_a_step:
             self._resetting = envs
@@ -138,7 +139,7 @@ class Ledger:
         else:
             self._restart(envs, now)
 
-    def _restart(self, envs: NDArray[np.intp] | slice | int, now: float) -> None:
+    def _restart(self, envs: NDArray[np.intp] | slice | list[int], now: float) -> None:
         self._rewards[envs] = 0.0
         self._lengths[envs] = -self._tick
         self._durations[envs] = -now

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .blocks import Blocks
 
 
-_BOOL = np.dtype(bool)
+_ARRAY, _BOOL = np.ndarray, np.dtype(bool)
 
 
 class Tracker:
@@ -41,13 +41,16 @@ class Tracker:
 
         All arguments have shape (num_envs,). They may be arrays, or tensors on any device.
         """
-        if not (type(rewards) is type(dones) is np.ndarray and success is self._blocks is None):
-            return self._step_any(rewards, dones, success)
-        if rewards.shape != self._shape or dones.shape != self._shape or dones.dtype is not _BOOL:
-            return self._step_any(rewards, dones, success)
-        if rewards.dtype.kind not in "fiu":
-            return self._step_any(rewards, dones, success)
-        self._ledger.step(rewards, dones)
+        if (
+            type(rewards) is type(dones) is _ARRAY
+            and success is self._blocks is None
+            and rewards.shape == dones.shape == self._shape
+            and dones.dtype is _BOOL
+            and rewards.dtype.kind in "fiu"
+        ):
+            self._ledger.step(rewards, dones)
+        else:
+            self._step_any(rewards, dones, success)
 
     def reset(self, mask: Any = None) -> None:
         """Forget the unfinished episodes of all environments, or of those in a boolean mask."""
@@ -66,13 +69,13 @@ class Tracker:
             self._blocks.flush()
 
     def _step_any(self, rewards: Any, dones: Any, success: Any) -> None:
-        given = {"rewards": rewards, "dones": dones, "success": success}
         if deferred.is_on_gpu(rewards) or deferred.is_on_gpu(dones) or self._blocks:
+            given = {"rewards": rewards, "dones": dones, "success": success}
             for argument, values in given.items():
                 if deferred.is_on_gpu(values):
                     self._check_shape(argument, values.shape)
                 elif values is not None or argument != "success":
-                    given[argument] = self._on_host(argument, values)
+                    given[argument] = self._on_host(argument, values).astype(float)
             (self._blocks or self._start_blocks(rewards, dones)).add(*given.values())
         else:
             self._ledger.step(
@@ -89,10 +92,12 @@ class Tracker:
         weakref.finalize(self, self._blocks.close).atexit = False
         return self._blocks
 
-    def _on_host(self, argument: str, values: Any) -> NDArray[np.float64]:
-        if (shape := getattr(values, "shape", None)) is not None:
-            self._check_shape(argument, shape)
-        array = arguments.numbers(argument, values)
+    def _on_host(self, argument: str, values: Any) -> NDArray[Any]:
+        try:
+            array = arguments.numbers(argument, values)
+        except TypeError:
+            self._check_shape(argument, getattr(values, "shape", self._shape))
+            raise
         self._check_shape(argument, array.shape)
         return array
 
