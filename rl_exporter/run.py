@@ -116,8 +116,10 @@ class Run(Recorder):
         with needs("torch"):
             from .checkpoints.link import Link
             from .checkpoints.manager import Checkpoints
+            from .checkpoints.objects import check
             from .checkpoints.schedule import Schedule
 
+        check(objects)
         seconds = (
             None if every_seconds is None else arguments.seconds("every_seconds", every_seconds)
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import Scrape, column, eventually, rows, run_json, warnings
+from helpers import Scrape, column, eventually, only_folder, rows, run_json, warnings
 
 from rl_exporter import CheckpointError
 
@@ -483,3 +483,40 @@ def test_a_gpu_checkpoint_loads_where_there_is_no_gpu(run, script, either_way):
         say(state["weights"])
     """
     assert script(source, path, CUDA_VISIBLE_DEVICES="").finish().out == "tensor([1., 1., 1.])\n"
+
+
+def test_a_wrong_second_call_leaves_the_first_checkpoints_working(run):
+    checkpoints = run.checkpoints({"state": {}})
+    with pytest.raises(TypeError, match="objects"):
+        run.checkpoints({"count": 3})
+    path = checkpoints.save()
+    checkpoints.wait()
+    assert path.exists()
+
+
+@pytest.mark.parametrize("restores", [False, True])
+def test_a_resumed_run_warns_only_if_it_never_restored(start, caplog, restores):
+    with start(resume=True) as run:
+        run.checkpoints({}).save()
+    with start(resume=True) as run:
+        first = run.checkpoints({})
+        assert not restores or first.restore()
+        run.checkpoints({}).save()
+    assert len([line for line in warnings(caplog) if "never called" in line]) == (not restores)
+
+
+def test_a_failed_background_write_does_not_cost_the_save_on_sigterm(script):
+    process = script("""
+        import resource, threading, torch
+        run = start_exporter("test")
+        state = {"weights": torch.ones(1_000_000)}
+        checkpoints = run.checkpoints({"state": state})
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, resource.RLIM_INFINITY))
+        checkpoints.save()
+        [thread.join() for thread in threading.enumerate() if thread.name.endswith("save")]
+        state["weights"] = torch.ones(10)
+        signal.raise_signal(signal.SIGTERM)
+        checkpoints.save_if_due()
+    """).finish(-15)
+    assert "can't write" in process.err
+    assert len(list(only_folder().glob("checkpoints/*.pt"))) == 1

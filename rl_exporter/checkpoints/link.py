@@ -84,6 +84,9 @@ class Link:
             )
         ranks.highest(0)
 
+    def was_restored(self) -> bool:
+        return self.board.header[board.RESTORES] > 1  # the attempt's start sets the totals too
+
     def report(self, **facts: object) -> None:
         self._event("checkpoint", **facts)
 

@@ -25,7 +25,7 @@ _IN_PLACE = (
 )
 
 
-def check(objects: object) -> Mapping[str, Any]:
+def check(objects: object) -> None:
     if not isinstance(objects, Mapping):
         raise TypeError(f"objects must map names to objects, not {arguments.describe(objects)}")
     for name, value in objects.items():
@@ -36,7 +36,6 @@ def check(objects: object) -> Mapping[str, Any]:
                 f"{type(value).__name__}. Put plain values in a dict, and give other objects "
                 "state_dict() and load_state_dict()"
             )
-    return objects
 
 
 def is_replicated(value: object) -> bool:

@@ -32,6 +32,11 @@ class Ranks:
         self._group.allreduce([shared], distributed.ReduceOp.MAX).wait()
         return int(shared)
 
+    def raise_together(self, failure: Exception | None) -> None:
+        """Every rank raises if any failed, so that they stay in step."""
+        if failure := next(filter(None, self.gather(failure)), None):
+            raise failure
+
     def gather(self, item: _Item) -> list[_Item]:
         """Every rank's item, on every rank."""
         if self.count == 1:

@@ -45,7 +45,14 @@ class Schedule:
     def restart(self) -> None:
         self._deadline = monotonic() + self._seconds
         self._targets = [(total() // every + 1) * every for every, _, total in self._counters]
+        self.look_now()
+
+    def look_now(self) -> None:
         self.look_at = 0.0
+
+    def on_signal(self) -> None:
+        self.signalled = True
+        self.look_now()
 
     def saved(self) -> None:
         self._alarms = self._board.header[board.MEMORY_ALARMS]

@@ -1,5 +1,6 @@
 """Copies tensors into reused buffers, so that training can go on while they are written."""
 
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -8,35 +9,40 @@ from torch.utils.dlpack import from_dlpack
 Substitutes = dict[int, torch.Tensor]  # by the id of the tensor that each stands for
 
 
+# Of a tensor: all that its buffer depends on.
+_TRAITS: list[Any] = [*map(attrgetter, ("shape", "dtype", "layout")), torch.Tensor.get_device]
+
+
 class Stage:
     def __init__(self) -> None:
-        self._layout: list[tuple[Any, ...]] = []
-        self._buffers: list[torch.Tensor] = []
+        self.release()
 
     def release(self) -> None:
-        self._layout, self._buffers = [], []
+        self._layout: list[list[Any]] = []  # for each trait, that of every tensor
+        self._buffers: list[torch.Tensor] = []
+        self._gpus: set[torch.device] = set()
 
     def copy(self, tensors: list[torch.Tensor], spare_bytes: float) -> list[torch.Tensor] | None:
         """Copies of the tensors, or None if new buffers would need more than `spare_bytes`."""
-        layout = [(tensor.shape, tensor.dtype, tensor.layout, tensor.is_cuda) for tensor in tensors]
+        layout = [[*map(trait, tensors)] for trait in _TRAITS]
         if layout != self._layout and not self._allocate(tensors, layout, spare_bytes):
             return None
-        gpus = _wait_for_gpus(tensors)  # other streams may still be writing
+        _wait_for(self._gpus)  # other streams may still be writing
         if tensors:
             with torch.no_grad():
-                torch._foreach_copy_(self._buffers, tensors, non_blocking=bool(gpus))
-        for gpu in gpus:
-            torch.cuda.synchronize(gpu)
+                torch._foreach_copy_(self._buffers, tensors, non_blocking=bool(self._gpus))
+        _wait_for(self._gpus)
         return self._buffers
 
     def _allocate(
-        self, tensors: list[torch.Tensor], layout: list[tuple[Any, ...]], spare_bytes: float
+        self, tensors: list[torch.Tensor], layout: list[list[Any]], spare_bytes: float
     ) -> bool:
         reusable: dict[tuple[Any, ...], list[torch.Tensor]] = {}
-        for form, buffer in zip(self._layout, self._buffers, strict=True):
+        for form, buffer in zip(zip(*self._layout, strict=True), self._buffers, strict=True):
             reusable.setdefault(form, []).append(buffer)
         self.release()
-        kept = [reusable[form].pop() if reusable.get(form) else None for form in layout]
+        forms = zip(*layout, strict=True)
+        kept = [reusable[form].pop() if reusable.get(form) else None for form in forms]
         reusable.clear()
         new = [tensor for tensor, buffer in zip(tensors, kept, strict=True) if buffer is None]
         if not all(map(_is_dense, new)):
@@ -51,13 +57,13 @@ class Stage:
                 else buffer
                 for t, buffer in zip(tensors, kept, strict=True)
             ]
-        self._layout = layout
+        self._layout, self._gpus = layout, _gpus_of(tensors)
         return True
 
 
 def without_copies(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """For saving straight from the tensors. torch.save would write a view's whole storage."""
-    _wait_for_gpus(tensors)
+    _wait_for(_gpus_of(tensors))
     aliases = [tensor.detach() for tensor in tensors]
     for index, alias in enumerate(aliases):
         if _is_dense(alias) and alias.untyped_storage().nbytes() > alias.nbytes:
@@ -66,11 +72,13 @@ def without_copies(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     return aliases
 
 
-def _wait_for_gpus(tensors: list[torch.Tensor]) -> set[torch.device]:
-    gpus = {tensor.device for tensor in tensors if tensor.is_cuda}
+def _gpus_of(tensors: list[torch.Tensor]) -> set[torch.device]:
+    return {tensor.device for tensor in tensors if tensor.is_cuda}
+
+
+def _wait_for(gpus: set[torch.device]) -> None:
     for gpu in gpus:
         torch.cuda.synchronize(gpu)
-    return gpus
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:

@@ -45,6 +45,7 @@ MEMORY_STOP = 15  # 1 while at or above ram_stop
 HOST_BASE_STEPS = 16  # this host's share of the global step, less its steps in this attempt
 HOST_BASE_EPISODES = 17
 MEMORY_THRESHOLD = 18
+RESTORES = 19  # times that the totals were set
 _HEADER_CELLS = 32
 
 ENDINGS = ("finished", "failed", "interrupted", "killed")
@@ -134,6 +135,7 @@ class Board:
         self.header[BASE_EPISODES] += episodes - self.global_episodes()
         self.header[HOST_BASE_STEPS] += step * leads - self.host_step()
         self.header[HOST_BASE_EPISODES] += episodes * leads - self.host_episodes()
+        self.header[RESTORES] += 1
         self.alert_writers()
 
     def alert_writers(self) -> None:
