@@ -1,13 +1,17 @@
 import contextlib
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 import urllib.error
 import urllib.parse
+from pathlib import Path
 
 import prometheus_client
 import pytest
+from conftest import PRELUDE
 from fake_nvml import FakeNvml
 from helpers import Scrape, eventually, get, only_folder, run_json, warnings
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
@@ -158,6 +162,7 @@ def test_silent_clients_block_nothing(run, count):
         ("1 / 0", 1, "failed"),
         ("with run: sys.exit(3)", 3, "failed"),
         ("with run: sys.exit(0)", 0, "finished"),
+        ("sys.exit(3)", 3, "failed"),
     ],
 )
 def test_exit_waits_for_one_last_scrape(script, last_line, code, state):
@@ -170,6 +175,30 @@ def test_exit_waits_for_one_last_scrape(script, last_line, code, state):
     assert (final("rl_steps_total"), final("rl_run_state", state=state)) == (9, 1)
     get(url, **AS_PROMETHEUS)
     process.finish(code, timeout=8)  # far less than the wait for a scraper that never comes
+
+
+@pytest.mark.parametrize("as_module", [False, True])
+@pytest.mark.parametrize(
+    ("last_lines", "code", "error"),
+    [
+        ("sys.exit()", 0, None),
+        ("sys.exit('no such task')", 1, "SystemExit: no such task"),
+        ("def main():\n try: {}[7]\n except Exception: sys.exit(1)\nmain()", 1, "KeyError: 7"),
+        ("try: sys.exit(2)\nfinally: say('bye')", 2, "SystemExit: 2"),
+        ("try: sys.exit(2)\nexcept SystemExit: pass", 0, None),
+        ("try: sys.exit(2)\nexcept SystemExit: sys.exit(0)", 0, None),
+        ("try: sys.exit(0)\nexcept SystemExit: raise KeyError(5)", 1, "KeyError: 5"),
+        ("def f():\n try: sys.exit(2)\n except SystemExit: pass\nf(); raise SystemExit", 0, None),
+        ("import threading; threading.Thread(target=sys.exit, args=[1]).start()", 0, None),
+        ("import pickle; assert pickle.loads(pickle.dumps(sys.exit)) is sys.exit", 0, None),
+    ],
+)
+def test_the_exit_code_decides_the_state(last_lines, code, error, as_module):
+    Path("train.py").write_text(f"{PRELUDE}\nstart_exporter()\n{last_lines}")
+    program = ["-m", "train"] if as_module else ["train.py"]
+    assert subprocess.run([sys.executable, *program], capture_output=True).returncode == code
+    (attempt,) = run_json(only_folder())["attempts"]
+    assert (attempt["state"], attempt["error"]) == ("failed" if error else "finished", error)
 
 
 def test_two_scrapers_on_one_host_are_each_waited_for():
@@ -217,4 +246,4 @@ def test_a_run_started_inside_a_worker_ends_with_it(script):
     """).finish()
     attempt = run_json(only_folder())["attempts"][0]
     assert attempt["state"] == "failed"
-    assert attempt["error"] in ("KeyError: 'oops'", "SystemExit: 1")
+    assert attempt["error"] in ("KeyError: 'oops'", "KeyError: 7")
