@@ -125,6 +125,12 @@ def test_rllib_with_a_killed_runner(hosts, services, capfd):
     }
     assert total(prometheus, "rl_episodes_total") == ledger.total()
 
+    rollback = TESTS / "programs/ray_rollback.py"
+    succeeded(hosts.start("alpha", "RL_EXPORTER_DIRECTORY=rollback", python, rollback), 600)
+    (facts,) = printed(capfd, "show", "rollback", "--json")
+    assert (facts["step"], facts["episodes"]) == (300, 30)
+    assert total(prometheus, 'rl_global_step{run="rollback"}') == 300
+
     Path("sample.py").write_text(samples_in(ROOT / "docs/clusters.md")[1])
     succeeded(hosts.start("alpha", "RL_EXPORTER_DIRECTORY=sample", python, "sample.py"), 600)
     assert printed(capfd, "show", "sample", "--json")[0]["step"] == 4000

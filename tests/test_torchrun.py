@@ -67,6 +67,20 @@ def test_separate_jobs_runs_and_children_are_never_merged():
     assert rewards == [[1, 1]] * 4 + [[2]] * 2
 
 
+@pytest.mark.parametrize("options", ["resume=True", "port=port, labels={'turn': turn}"])
+def test_a_second_run_waits_for_the_slowest_rank_to_leave_the_first(options):
+    program = f"""
+        port = {free_port()}
+        for turn in range(2):
+            with start_exporter("turns", {options}) as run:
+                run.episode(turn)
+                time.sleep(1 + 2 * int(os.environ["RANK"]))
+    """
+    output(torchrun(2, program))
+    rewards = [r for folder in Path("runs/turns").glob("2*") for r in column(folder, "reward")]
+    assert sorted(rewards) == [0, 0, 1, 1]
+
+
 def test_an_agent_that_shares_no_store(monkeypatch):
     monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
     program = """

@@ -10,6 +10,7 @@ import psutil
 import torch.distributed as distributed
 
 from ..exporter import Exporter
+from ..hardware.tree import lives
 from ..shutdown import Ending
 from ..spool import board
 
@@ -62,13 +63,13 @@ class Membership:
                 ranks[rank] = psutil.Process(int(pid))
         gone = {self._rank, *self._marks("left")}
         return {
-            rank: process for rank, process in ranks.items() if rank not in gone and _lives(process)
+            rank: process for rank, process in ranks.items() if rank not in gone and lives(process)
         }
 
     def _outstay(self, exporter: Exporter, ranks: dict[str, psutil.Process]) -> None:
         shared = exporter.spool.board
         seen, quiet_since = None, time.monotonic()
-        while any(rank not in self._marks("left") and _lives(p) for rank, p in ranks.items()):
+        while any(rank not in self._marks("left") and lives(p) for rank, p in ranks.items()):
             progress = [shared.total(cell) for cell in (board.STEPS, board.UPDATES, board.EPISODES)]
             exiting = not threading.main_thread().is_alive()
             if progress != seen or not (exiting and distributed.is_initialized()):
@@ -90,9 +91,3 @@ def _started_by_agent() -> list[psutil.Process]:
             if "TORCHELASTIC_RUN_ID" not in ancestor.environ():
                 return ancestor.children()
     return []
-
-
-def _lives(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False

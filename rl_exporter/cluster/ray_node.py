@@ -18,6 +18,7 @@ from ..health import logger
 from ..settings import Settings
 from ..shutdown import Ending
 from ..spool import board
+from ..spool.pool import pool_for
 
 if TYPE_CHECKING:
     from ..exporter import Exporter
@@ -73,6 +74,7 @@ class NodeExporter:
     def __init__(self) -> None:
         self._exporter: Exporter | None = None
         self._failure: Exception | None = None
+        self._taken_over = Counts()
         self._heard = time.monotonic()
         threading.Thread(target=self._outlive_driver, daemon=True).start()
 
@@ -95,7 +97,8 @@ class NodeExporter:
             raise
         self.exchange(*totals)
 
-    def exchange(self, cells: list[float], elsewhere: Counts) -> Counts:
+    def exchange(self, cells: list[float], elsewhere: Counts, taken_over: Counts) -> Counts:
+        """`taken_over` is this node's counts at the last restore, which the driver now has."""
         self._heard = time.monotonic()
         if not self._exporter:
             return Counts()
@@ -104,6 +107,12 @@ class NodeExporter:
         for cell, value in zip((*SHARED_CELLS, *remote_cells), (*cells, *elsewhere), strict=True):
             shared.header[cell] = value
         shared.alert_writers()
+        if taken_over != self._taken_over:
+            self._taken_over = taken_over
+            shared.header[board.HOST_BASE_STEPS] = -taken_over.steps
+            shared.header[board.HOST_BASE_EPISODES] = -taken_over.episodes
+            event = {"kind": "renumbered", "host_episodes": int(shared.host_episodes())}
+            pool_for(self._exporter.spool.path).writer().append_event(event)
         return Counts(shared.steps(), shared.total(board.EPISODES))
 
     def close(self, ending: Ending) -> None:

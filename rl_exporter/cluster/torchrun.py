@@ -6,11 +6,13 @@ and two jobs can never meet in it.
 
 import contextlib
 import dataclasses
+import errno
 import functools
 import json
 import os
 import pickle
 import socket
+import time
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
@@ -25,25 +27,57 @@ from ..folder.keeper import new_manifest
 from ..folder.placement import Placement, place
 from ..run import Run
 from ..settings import Settings
+from ..shutdown import Ending
 from ..spool import board, location
+from ..spool.store import Spool
 from .membership import Membership
 
 _PATIENCE = timedelta(minutes=15)  # a resume may first have much to write
+_CLOSING_SECONDS = 300
+
+_left: set[Address] = set()
 
 
 def join(settings: Settings) -> Run:
     attempt = _Job(settings).next_attempt()
+    exporter = None
     if attempt.store.add(f"ranks on {_host_key()}", 1) > 1:
         address: Address = attempt.wait_for(f"address on {_host_key()}")
-        return Run(address, end=Membership(address.spool, None).leave)
+        membership = Membership(address.spool, None)
+    else:
+        with attempt.announcing(f"address on {_host_key()}") as announce:
+            exporter = _start_exporter(settings, attempt)
+            membership = Membership(exporter.spool.path, exporter)
+            announce(address := exporter.address)
+        if attempt.has_several_hosts:
+            exporter.add_task("sharing totals with other hosts", _Exchange(attempt.store, exporter))
 
-    with attempt.announcing(f"address on {_host_key()}") as announce:
-        exporter = Exporter(settings, attempt.place)
-        membership = Membership(exporter.spool.path, exporter)
-        announce(exporter.address)
-    if attempt.has_several_hosts:
-        exporter.add_task("sharing totals with other hosts", _Exchange(attempt.store, exporter))
-    return Run(exporter.address, exporter, end=membership.leave)
+    def leave(ending: Ending) -> None:
+        membership.leave(ending)
+        _left.add(address)
+
+    return Run(address, exporter, end=leave)
+
+
+def _start_exporter(settings: Settings, attempt: "_Attempt") -> Exporter:
+    """A run that this rank has left keeps its folder and port until the host's other ranks have."""
+    deadline = time.monotonic() + _CLOSING_SECONDS * bool(_left)
+    resumable = [a for a in _left if settings.resume and a.folder.parent.name == settings.name]
+    while any(map(_is_writing, resumable)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    while True:
+        try:
+            return Exporter(settings, attempt.place)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
+
+
+def _is_writing(address: Address) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        return Spool(address.spool).is_alive()
+    return False
 
 
 @functools.cache

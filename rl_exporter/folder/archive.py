@@ -108,8 +108,9 @@ class Archive:
                 number += len(episodes)
             if len(values):
                 sizes[1] = tables.VALUES.append(self._part, self._value_lines(values, names))
-            if event and event["kind"] == "restored":
+            if event and "host_episodes" in event:
                 number = event["host_episodes"]
+            if event and event["kind"] == "restored":
                 self._note_restore(Restore(**event["restore"]))
         self._commit(tuple(sizes), number)
         self.batches_written += 1

@@ -14,6 +14,12 @@ from ..catalog import Point
 _gone = contextlib.suppress(psutil.Error)
 
 
+def lives(process: psutil.Process) -> bool:
+    with _gone:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 class _Usage(NamedTuple):
     proportional: int
     resident: int
