@@ -115,18 +115,18 @@ class Exporter:
                     self._announcement.unlink()
 
     def _make_otlp(self) -> "OtlpOutput | None":
-        if not (wanted := otlp_settings.resolve(self.settings.otlp_endpoint)):
-            return None
         try:
+            if not (wanted := otlp_settings.resolve(self.settings.otlp_endpoint)):
+                return None
             from .outputs.otlp import OtlpOutput
 
             port = self.endpoint.address.rpartition(":")[2]
             return OtlpOutput(wanted, f"{socket.gethostname()}:{port}")
-        except ModuleNotFoundError as missing:
+        except (ModuleNotFoundError, ValueError) as error:
             if self.settings.otlp_endpoint:
                 raise
             # A cluster may set the variables for every job, and that must not stop this one.
-            self.health.warn(f"the OTEL_* variables are ignored: {missing}")
+            self.health.warn(f"the OTEL_* variables are ignored: {error}")
             return None
 
     def _set_starting_totals(self) -> None:

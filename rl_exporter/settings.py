@@ -64,20 +64,30 @@ class Settings:
 def resolve(name: str | None, **options: Any) -> Settings:
     """Build settings from arguments, in which None means "not given"."""
     chosen = {}
-    for option, (check, parse) in _OPTIONS.items():
-        variable = f"RL_EXPORTER_{option.upper()}"
+    for option, (check, _) in _OPTIONS.items():
         if options.get(option) is not None:
             chosen[option] = check(option, options[option])
-        elif parse and (written := os.environ.get(variable, "").strip()):
-            try:
-                value = parse(written)
-            except (ValueError, KeyError):
-                raise ValueError(f"{variable} is not a valid {option}: {written!r}") from None
-            chosen[option] = check(variable, value)
+        elif (value := from_environment(option)) is not None:
+            chosen[option] = value
     settings = Settings(_folder_name("name", _script_name() if name is None else name), **chosen)
     if (settings.tls_certificate is None) != (settings.tls_key is None):
         raise ValueError("tls_certificate and tls_key must be given together")
     return settings
+
+
+def from_environment(option: str) -> Any:
+    """The checked value of an option's variable, or None."""
+    check, parse = _OPTIONS[option]
+    variable = f"RL_EXPORTER_{option.upper()}"
+    written = os.environ.get(variable, "").strip()
+    # Kubernetes sets RL_EXPORTER_PORT to such a URL wherever a Service is called rl-exporter.
+    if not (parse and written) or (option == "port" and written.startswith("tcp://")):
+        return None
+    try:
+        value = parse(written)
+    except (ValueError, KeyError):
+        raise ValueError(f"{variable} is not a valid {option}: {written!r}") from None
+    return check(variable, value)
 
 
 def _script_name() -> str:
@@ -152,7 +162,12 @@ def _json_ready(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_json_ready(item) for item in value]
     finite = isinstance(value, float) and math.isfinite(value)
-    return value if finite or value is None or isinstance(value, int) else str(value)
+    if finite or value is None or isinstance(value, int):
+        return value
+    # Neither a set's order nor an object's address is the same from one process to the next.
+    if isinstance(value, set | frozenset):
+        return sorted(map(_json_ready, value), key=str)
+    return str(value) if isinstance(value, str) else re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
 
 
 def _bytes(argument: str, value: object) -> int:

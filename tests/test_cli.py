@@ -127,6 +127,90 @@ def test_an_attempt_that_saved_without_training_brings_no_pass_back(start):
     assert next(sources.load(run.directory)).rewards["train"].values.tolist() == [1] * 20 + [3] * 10
 
 
+@pytest.mark.parametrize("attempts", [[0, 1], [0, 1, 1], [0, 2], [1], [2, 1]])
+def test_evaluations_of_the_best_checkpoint_hide_no_training(start, cli, attempts):
+    """`attempts` is how many evaluations each has. The first trains, and goes back once."""
+    pytest.importorskip("torch")
+    for number, evaluations in enumerate(attempts):
+        with start(resume=True, window=2) as run:
+            checkpoints = run.checkpoints({})
+            for reward in () if number else (10, 10, "save", 1, "save", 7, "restore", 1):
+                time.sleep(0.01)
+                if isinstance(reward, str):
+                    getattr(checkpoints, reward)()
+                else:
+                    run.step(), run.episode(reward), run.episode(5, group="eval")
+            for _ in range(evaluations):
+                time.sleep(0.01)
+                checkpoints.restore("best")
+                run.episodes([99, 99], group="eval")
+    facts = json.loads(cli("show", run.directory, "--json"))
+    assert (facts["step"], facts["reward_mean"]) == (4, 1)
+    assert facts["groups"]["eval"]["reward_mean"] == 99
+    exported = json.loads(cli("export", run.directory))["episodes"]
+    assert exported["reward"] == [10, 5, 10, 5, 1, 5, 1, 5] + [99, 99] * sum(attempts)
+    assert exported["episode"] == list(range(1, 9 + 2 * sum(attempts)))
+
+
+def test_a_program_that_counts_no_steps_goes_back_too(start, cli):
+    pytest.importorskip("torch")
+    for attempt, (episodes, group) in enumerate([(26, "train"), (5, "train"), (3, "eval")], 1):
+        with start(resume=True) as run:
+            checkpoints = run.checkpoints({}, every_episodes=20)
+            checkpoints.restore()
+            for _ in range(episodes):
+                time.sleep(0.005)
+                run.episode(attempt, group=group)
+                checkpoints.save_if_due()
+    (source,) = sources.load(run.directory)
+    assert source.rewards["train"].values.tolist() == [1] * 20 + [2] * 5
+    assert json.loads(cli("show", "--json"))[0]["episodes"] == 25
+
+
+def test_the_listing_looks_past_a_long_evaluation(run, cli):
+    run.episodes([1] * 1000)
+    run.episodes([99] * 70_000, group="eval")
+    run.close()
+    assert json.loads(cli("show", "--json"))[0]["reward_mean"] == 1
+
+
+def test_one_damaged_run_stops_no_command_for_the_others(start, capfd):
+    for name in ("good", "rows", "manifest"):
+        with start(name) as run:
+            run.episode(1)
+    (only_folder("manifest") / "run.json").write_text("{")
+    with (only_folder("rows") / "episodes.csv").open("a") as file:
+        file.write("1.5,1,1,2,train,high,,\n")
+    for words, done in ((["show"], "runs/good"), (["plot", "runs"], "reward.png")):
+        assert main(words) == 1
+        printed = capfd.readouterr()
+        assert done in printed.out
+        assert all(cause in printed.err for cause in ("is damaged", "'high'"))
+
+
+def test_export_never_writes_over_a_run_s_own_file(run, cli):
+    run.close()
+    assert "own file" in cli("export", run.directory, "-o", run.directory / "run.json", code=1)
+    assert run_json(run)["format"] == 1
+
+
+def test_any_logged_name_can_be_plotted(run, cli):
+    run.log({f"n{index}": index for index in range(1200)})
+    run.close()
+    cli("plot", "runs", "--values", "n1100", "-o", "a.svg")
+    assert "n1100" in Path("a.svg").read_text()
+
+
+def test_the_commands_read_variables_as_a_run_does(start, cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("RL_EXPORTER_DIRECTORY", "~/runs")
+    monkeypatch.setenv("RL_EXPORTER_TARGETS_DIRECTORY", "~/targets")
+    start().close()
+    assert "home/runs/test" in cli("show")
+    cli("stack", "monitoring")
+    assert not Path("~").exists()
+
+
 def test_a_rollback_within_an_attempt(run):
     pytest.importorskip("torch")
     checkpoints = run.checkpoints({})
@@ -195,9 +279,48 @@ def test_runs_with_other_hyperparameters_are_not_seeds(start):
     assert names == ["test alpha=0.1", "test alpha=0.1", "test alpha=0.5"]
 
 
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [("env", ("CartPole", "Acrobot")), ("net", ([64], [256])), ("num_seed_steps", (100, 5000))],
+)
+@pytest.mark.parametrize("seeds", [(1,), (1, 2)])
+def test_text_and_lists_set_experiments_apart(start, key, values, seeds):
+    for value in values:
+        for seed in seeds:
+            own = {"out": f"{value}-{seed}"} if len(seeds) > 1 else {}
+            start(config={key: value, "env_seed": seed, **own}).close()
+    names = sorted(source.name for source in sources.load(Path("runs")))
+    assert names == sorted(f"test {key}={value}" for value in values for _ in seeds)
+
+
+def test_files_of_one_name_are_not_seeds():
+    paths = [Path("ppo/log.csv"), Path("dqn/log.csv")]
+    for path in paths:
+        path.parent.mkdir()
+        path.write_text(PLAIN)
+    assert [source.name for source in sources.load(*paths)] == ["ppo/log", "dqn/log"]
+
+
+@pytest.mark.parametrize(
+    ("last", "reward"), [("0.125", 0.125), ("1,5", 1.5), ("1.234,5", 1234.5), ("1.125", None)]
+)
+def test_what_comes_late_in_a_file_counts_too(cli, last, reward):
+    early = "".join(f"{step};0;;\n" for step in range(1, 200_000))
+    Path("log.csv").write_text(f"timestep;reward;loss;note\n{early}200000;{last};3;done\n")
+    if reward is None:
+        assert "may have a decimal mark" in cli("plot", "log.csv", code=1)
+    else:
+        (source,) = sources.load(Path("log.csv"))
+        assert source.rewards["train"].values[-1] == reward
+        assert {name: curve.values.tolist() for name, curve in source.values.items()} == {
+            "loss": [3]
+        }
+
+
 def test_a_folder_of_monitor_files_is_one_training():
     Path("0.monitor.csv").write_text("#{}\nr,l,t\n1,10,0.5\n3,30,2.5\n")
     Path("1.monitor.csv").write_text("#{}\nr,l,t\n2,20,1.5\n")
+    Path("2.monitor.csv").write_text("#{}\nr,l,t\n")
     (source,) = sources.load(Path())
     assert [list(c) for c in source.rewards["train"]] == [[10, 30, 60], [1, 2, 3]]
 
@@ -258,8 +381,8 @@ def test_json_gives_each_episode_its_nearest_sample(start, cli, monkeypatch):
         for reward in (1, math.inf, -2.5):
             run.episode(reward, group='"a"\n')
             time.sleep(1.6)
-    cli("export", run.directory, "-o", "run.json")
-    exported = json.loads(Path("run.json").read_text(), parse_constant=pytest.fail)
+    cli("export", run.directory, "-o", "history.json")
+    exported = json.loads(Path("history.json").read_text(), parse_constant=pytest.fail)
     episodes, times = exported["episodes"], column(run, "time", "system")
     assert (episodes["reward"], episodes["length"]) == ([1, None, -2.5], [None] * 3)
     assert episodes["group"] == ['"a"\n'] * 3

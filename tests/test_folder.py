@@ -156,6 +156,28 @@ def test_the_spool_of_a_moved_folder_is_kept_for_a_day(script, start):
     assert len(rows(start(resume=True, directory="moved"))) == 10_000
 
 
+def test_a_moved_folder_keeps_its_spool_when_another_run_takes_its_place(script, start):
+    script(KILLED).finish(-9)
+    run_id = only_folder().name
+    Path("runs").rename("moved")
+    start(run_id=run_id).close()
+    recovery.sweep()
+    assert len(rows(start(resume=True, directory="moved"))) == 10_000
+
+
+def test_an_old_spool_stays_while_its_folder_cannot_be_written(script, start):
+    script(KILLED).finish(-9)
+    (spool,) = spools()
+    os.utime(spool, (time.time() - 3 * 24 * 3600,) * 2)
+    script("""
+        import resource
+        from rl_exporter.folder import recovery
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        recovery.sweep()
+    """).finish()
+    assert len(rows(start(resume=True))) == 10_000
+
+
 def test_resume_without_the_spool_mends_the_torn_row(script, start, monkeypatch):
     script("""
         run = start_exporter("test")

@@ -183,6 +183,9 @@ def test_a_wrong_variable_is_named_and_no_header_is_shown(
     monkeypatch.setenv(variable, value)
     with pytest.raises(ValueError, match=variable) as raised:
         start(otlp_endpoint="http://127.0.0.1:9/v1/metrics")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:9")
+    start().close()  # a cluster's settings for every job don't stop this one
+    assert variable in warnings(caplog)[-1]
     assert "secret" not in str(raised.value) + caplog.text
 
 

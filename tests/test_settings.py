@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from helpers import Scrape, spools
 
+from rl_exporter.settings import resolve
+
 
 @pytest.mark.parametrize(
     ("option", "value"),
@@ -65,3 +67,16 @@ def test_own_reward_buckets(start):
     run.episodes([-1, 10, 11])
     assert [s.value for s in Scrape(run).all("rl_episode_reward_bucket")] == [1, 2, 3]
     assert Scrape(run)("rl_episode_reward_sum") is None
+
+
+def test_the_port_variable_of_a_kubernetes_service_is_not_an_option(monkeypatch):
+    monkeypatch.setenv("RL_EXPORTER_PORT", "tcp://192.0.2.1:9464")
+    assert resolve("test").port is None
+
+
+def test_a_config_reads_the_same_in_every_process():
+    config = resolve(
+        "test", config={"schedule": lambda: 1, "tasks": {"b", "a"}, "a": "x at 0x1"}
+    ).config
+    assert "0x" not in config["schedule"]
+    assert (config["tasks"], config["a"]) == (["a", "b"], "x at 0x1")

@@ -41,6 +41,22 @@ def test_a_flood_of_episodes_is_averaged(start):
     assert rewards == pytest.approx(steps, abs=100)
 
 
+def test_an_evaluation_of_a_checkpoint_drops_nothing(start):
+    pytest.importorskip("torch")
+    run = start(tensorboard=True)
+    checkpoints = run.checkpoints({})
+    for reward in (1, 2, 3):
+        run.step()
+        run.episode(reward)
+        if reward == 1:
+            checkpoints.save()
+    checkpoints.restore("best")
+    run.episode(9, group="eval")
+    events = read(run)
+    assert points(events, "reward/train") == [(1, 1), (2, 2), (3, 3)]
+    assert points(events, "reward/eval") == [(1, 9)]
+
+
 def test_a_restore_replaces_the_abandoned_pass(start):
     pytest.importorskip("torch")
     run = start(tensorboard=True)

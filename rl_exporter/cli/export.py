@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from ..files import replacing
+from ..folder import manifest, tables
 from ..report import runs
 
 
@@ -24,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.output and options.output.suffix == ".csv":
         raise ValueError("export writes JSON or OpenMetrics. The run's folder has its CSV files")
+    if options.output and _belongs_to_a_run(options.output.resolve()):
+        raise ValueError(f"--output: {options.output} is a run's own file. Choose another name")
     first, *others = runs.find(options.path)
     if others:
         raise ValueError(f"{options.path} holds {1 + len(others)} runs. Name one, such as {first}")
@@ -40,3 +43,7 @@ def run(options: argparse.Namespace) -> None:
         in_place = output.is_symlink() or (output.exists() and not output.is_file())  # /dev/null
         with output.open("wb") if in_place else replacing(output, durable=False) as file:
             write(stored, file)
+
+
+def _belongs_to_a_run(path: Path) -> bool:
+    return path.name in (manifest.FILE, "log.txt") and path.with_name(tables.SYSTEM.file).exists()

@@ -41,11 +41,13 @@ def run(options: argparse.Namespace) -> None:
     if options.output.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise ValueError(f"--output must end in .png, .pdf or .svg: {options.output}")
     window = None if options.window is None else arguments.count("--window", options.window, 1)
-    from ..report import figure, sources
+    from ..report import figure, runs, sources
 
-    picture = figure.Picture(window, options.values)
-    for source in sources.load(*options.paths):
+    picture, faults = figure.Picture(window, options.values), runs.Faults()
+    for source in sources.load(*options.paths, values=options.values, faults=faults):
         picture.add(source)
+    if not (picture.rewards or picture.values):
+        faults.raise_any()
     if missing := [name for name in options.values or () if name not in picture.values]:
         raise ValueError(f"--values: nothing was logged as {', '.join(missing)}")
     if not (picture.rewards or picture.values):
@@ -56,3 +58,4 @@ def run(options: argparse.Namespace) -> None:
     if left_out := sorted(picture.left_out):
         print(f"Not drawn ({len(left_out)}): {', '.join(left_out[:20])}", file=sys.stderr)
     print(options.output)
+    faults.raise_any()

@@ -5,13 +5,13 @@ It also finishes the files of a run that was killed on this host.
 
 import argparse
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from .. import settings
 from ..folder import manifest
 from ..report import runs
 from ..summary import size
@@ -23,29 +23,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         type=Path,
         nargs="?",
-        default=Path(os.environ.get("RL_EXPORTER_DIRECTORY") or "runs"),
-        help="a run's folder, or a folder of runs (default: %(default)s)",
+        help="a run's folder, or a folder of runs (default: $RL_EXPORTER_DIRECTORY, or runs)",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 
 
 def run(options: argparse.Namespace) -> None:
-    opened, faults = [], []
-    for folder in runs.find(options.path):
-        try:
+    path = options.path or settings.from_environment("directory") or Path("runs")
+    opened, listed, faults = [], [], runs.Faults()
+    for folder in runs.find(path):
+        with faults:
             opened.append(runs.StoredRun(folder))
-        except manifest.RunFolderError as fault:
-            faults.append(str(fault))
     from ..report.overview import overview  # only now: finishing the files needs no extra
 
-    if (options.path / manifest.FILE).exists() and opened:
-        facts = overview(opened[0], brief=False)
-        print(json.dumps(facts) if options.json else _aligned(list(_describe(facts))))
-    elif opened:
-        listed = sorted((overview(each, brief=True) for each in opened), key=lambda f: f["updated"])
+    alone = (path / manifest.FILE).exists()
+    for stored in opened:
+        with faults:
+            listed.append(overview(stored, brief=not alone))
+    listed.sort(key=lambda facts: facts["updated"])
+    if listed and alone:
+        print(json.dumps(listed[0]) if options.json else _aligned(list(_describe(listed[0]))))
+    elif listed:
         print(json.dumps(listed) if options.json else _aligned(list(_table(listed))))
-    if faults:
-        raise manifest.RunFolderError("\n".join(faults))
+    faults.raise_any()
 
 
 def _table(listed: list[dict[str, Any]]) -> Iterator[Sequence[str]]:

@@ -2,10 +2,10 @@
 
 import argparse
 import json
-import os
 import shlex
 from pathlib import Path
 
+from .. import settings
 from ..outputs import discovery
 
 _PACKAGE = Path(__file__).parent.parent
@@ -31,8 +31,8 @@ def run(options: argparse.Namespace) -> None:
         discovery.make_directory(path.parent)
         path.write_bytes(content)
         path.chmod(0o644)  # the containers run as other users
-    targets = os.environ.get("RL_EXPORTER_TARGETS_DIRECTORY") or discovery.default_directory()
-    discovery.make_directory(Path(targets))
+    targets = settings.from_environment("targets_directory") or discovery.default_directory()
+    discovery.make_directory(targets)
     compose = shlex.quote(str(options.directory / "deploy/compose.yaml"))
     print(f"Start it:  docker compose -f {compose} up -d\nGrafana:   http://127.0.0.1:3000")
 

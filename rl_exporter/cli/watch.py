@@ -1,13 +1,13 @@
 """Serve hardware and memory metrics for a training that is already running, until it exits."""
 
 import argparse
-import contextlib
 import re
 import time
 from pathlib import Path
 
 import psutil
 
+from ..hardware.tree import lives
 from ..settings import resolve
 from ..start import start_run
 
@@ -34,6 +34,5 @@ def run(options: argparse.Namespace) -> None:
     settings = resolve(**vars(options) | {"name": name})
     with start_run(settings, pid=options.pid) as run:
         print(f"Metrics: {run.url}\nFolder:  {run.directory}", flush=True)
-        with contextlib.suppress(psutil.NoSuchProcess):
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.5)
+        while lives(process):
+            time.sleep(0.5)

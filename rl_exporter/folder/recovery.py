@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import shutil
 import time
 from collections.abc import Iterator
@@ -17,7 +18,8 @@ from .manifest import Attempt, Manifest
 
 HEARTBEAT_SECONDS = 5.0  # how often a live attempt adds a row to system.csv
 SILENCE_SECONDS = 15.0  # after which an attempt whose spool is out of sight counts as dead
-_ORPHAN_SECONDS = 24 * 3600
+_ORPHAN_SECONDS = 24 * 3600.0
+_UNWRITABLE_SECONDS = 30 * 24 * 3600
 _LOCK_WAIT_SECONDS = 600
 
 
@@ -100,34 +102,42 @@ def read_last_rows(part: Path, attempt: Attempt) -> None:
 def sweep() -> None:
     """Finish the runs of this host's dead spools, and remove the spools that nobody will need."""
     for path in location.root().glob("spool-*"):
-        needed = True
-        with contextlib.suppress(OSError, ValueError):
+        try:
             spool = Spool(path)
             part = spool.folder()
-            if spool.is_alive():
-                continue
-            if (part / manifest.FILE).exists():
-                found = catch_up(part)
-                for attempt in found.attempts:
-                    if attempt.spool == str(path) and attempt.state != "running" and path.exists():
-                        _write_late_records(
-                            part, dataclasses.replace(found, attempts=[attempt]), spool
-                        )
-                if any((a.spool, a.state) == (str(path), "running") for a in found.attempts):
-                    continue
-                needed = False
-            else:
-                # The folder may have been moved, or its disk may not be mounted yet.
-                needed = spool.backlog_bytes() > 0
-        if not needed or _is_orphan(path):
+        except (OSError, ValueError):  # it is being made, or is damaged
+            keep_for = _ORPHAN_SECONDS
+        else:
+            try:
+                keep_for = math.inf if spool.is_alive() else _finish_dead(spool, part)
+            except (OSError, ValueError):  # its folder can't be read or written now
+                keep_for = _UNWRITABLE_SECONDS
+        if _is_older(path, keep_for):
             store.remove(path)
-    for path in filter(_is_orphan, location.overflows()):
-        shutil.rmtree(path, ignore_errors=True)
+    for path in location.overflows():
+        spool_path = location.root() / path.name.removeprefix("overflow-")
+        if not spool_path.exists() and _is_older(path, _ORPHAN_SECONDS):
+            shutil.rmtree(path, ignore_errors=True)
 
 
-def _is_orphan(path: Path) -> bool:
+def _finish_dead(spool: Spool, part: Path) -> float:
+    """Gives the age up to which the spool is worth keeping."""
+    if (part / manifest.FILE).exists():
+        found = catch_up(part)
+        for attempt in found.attempts:
+            if attempt.spool == str(spool.path):
+                if attempt.state == "running":  # its workers are still recording
+                    return math.inf
+                if spool.path.exists():
+                    _write_late_records(part, dataclasses.replace(found, attempts=[attempt]), spool)
+                return -math.inf
+    # Its folder may have been moved, or its disk may not be mounted yet.
+    return _ORPHAN_SECONDS if spool.backlog_bytes() > 0 else -math.inf
+
+
+def _is_older(path: Path, seconds: float) -> bool:
     with contextlib.suppress(OSError):
-        return time.time() - path.stat().st_mtime > _ORPHAN_SECONDS
+        return time.time() - path.stat().st_mtime > seconds
     return False
 
 
@@ -148,9 +158,14 @@ def _spool_of(part: Path, attempt: Attempt) -> Spool | None:
         with contextlib.suppress(FileNotFoundError, ValueError):
             spool = Spool(Path(attempt.spool))
             # A folder that was moved takes its spool along, but a copy doesn't.
-            if not spool.folder().exists() or spool.folder().samefile(part):
+            if not _claims(first := spool.folder(), spool) or first.samefile(part):
                 return spool
     return None
+
+
+def _claims(part: Path, spool: Spool) -> bool:
+    attempts = manifest.read(part).attempts if (part / manifest.FILE).exists() else []
+    return any(attempt.spool == str(spool.path) for attempt in attempts)
 
 
 def _last_heartbeat(part: Path, attempt: Attempt) -> float:

@@ -26,7 +26,7 @@ def make_directory(directory: Path) -> None:
 
 def announce(directory: Path, address: str, scheme: str) -> Path:
     make_directory(directory)
-    host = socket.gethostname()
+    host = _process_scope()
     for path in directory.glob("*.json"):
         killed = re.fullmatch(rf"{re.escape(host)}_(\d+)_\d+\.json", path.name)
         if killed and not psutil.pid_exists(int(killed[1])):
@@ -37,3 +37,10 @@ def announce(directory: Path, address: str, scheme: str) -> Path:
         os.chmod(file.name, 0o644)
         file.write(json.dumps([{"targets": [address], "labels": {"__scheme__": scheme}}]).encode())
     return path
+
+
+def _process_scope() -> str:
+    """Containers may share a host name, and still not see each other's processes."""
+    with contextlib.suppress(OSError):
+        return f"{socket.gethostname()}_{os.stat('/proc/self/ns/pid').st_ino}"
+    return socket.gethostname()

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import socket
 import textwrap
 import time
@@ -37,6 +38,7 @@ class TensorBoardOutput:
         self._path = part / "tensorboard" / name
         self._points_written: Counter[str] = Counter()
         self._counts_written: dict[str, list[int]] = {}
+        self._restored_step: int | None = None  # until training goes on from there
         # Indented, it is a Markdown code block and so stays text.
         text = text_pb("config", textwrap.indent(json.dumps(config, indent=1), "    "))
         self._opening = [
@@ -57,20 +59,27 @@ class TensorBoardOutput:
             elif metric in _HARDWARE:
                 tag = "/".join(("system", _HARDWARE[metric], *labels[:1]))
                 event.summary.value.add(tag=tag, simple_value=value)
-        self._write([event])
+        self._write([*self._go_back(step), event])
 
     def _batch_events(self, batch: Batch, clock_offset: float) -> Iterator[Event]:
         for episodes, values, event in batch.spans():
+            yield from self._go_back(max(t[:, STEP].max(initial=0) for t in (episodes, values)))
             for group, table in by_name(episodes, batch.names):
                 yield from self._curve(f"reward/{group}", table, REWARD, clock_offset)
                 known = table[~np.isnan(table[:, LENGTH])]
                 yield from self._curve(f"length/{group}", known, LENGTH, clock_offset)
             for name, table in by_name(values, batch.names):
                 yield from self._curve(f"values/{name}", table, VALUE, clock_offset)
-            if event and event["kind"] == "restored":  # TensorBoard drops what came after it
-                start = SessionLog(status=SessionLog.START)
-                restore = event["restore"]
-                yield Event(wall_time=restore["time"], step=restore["step"] + 1, session_log=start)
+            if event and event["kind"] == "restored":
+                self._restored_step = event["restore"]["step"]
+                if not event["restore"]["step_before"]:  # the program may count no steps
+                    yield from self._go_back(math.inf)
+
+    def _go_back(self, step: float) -> Iterator[Event]:
+        """Has TensorBoard drop what came after a checkpoint, but not for a mere evaluation."""
+        if (restored := self._restored_step) is not None and step > restored:
+            self._restored_step = None
+            yield _start(restored + 1)
 
     def _curve(self, tag: str, table: Rows, column: int, clock_offset: float) -> Iterator[Event]:
         """Rows become their mean where they share a step, or where they are too many."""
@@ -104,6 +113,8 @@ class TensorBoardOutput:
             histogram.bucket.extend(counts[used[0] : used[-1] + 1].tolist())
 
     def _write(self, events: Iterable[Event]) -> None:
+        if self._opening and not self._path.parent.exists():
+            self._opening = [*self._opening[:2], _start(0)]  # one reader ignores a run's first
         records = RecordWriter(buffer := io.BytesIO())
         for event in (*self._opening, *events):
             records.write(event.SerializeToString())
@@ -111,3 +122,7 @@ class TensorBoardOutput:
         with self._path.open("ab", buffering=0) as file:
             append_whole(file, file.tell(), buffer.getvalue())
         self._opening = []
+
+
+def _start(step: int) -> Event:
+    return Event(wall_time=time.time(), step=step, session_log=SessionLog(status=SessionLog.START))

@@ -23,12 +23,14 @@ class Dialect(NamedTuple):
     sample: list[list[str]]
 
     def cells(self, column: str) -> list[str]:
+        """Those of the sample that hold something."""
         index = self.columns.index(column)
-        return [cell for row in self.sample if (cell := "".join(row[index : index + 1]).strip())]
+        cells = ("".join(row[index : index + 1]).strip() for row in self.sample)
+        return [cell for cell in cells if cell not in MISSING]
 
     def is_numeric(self, column: str) -> bool:
         number = rf"[-+\u2212]?([\d.,]|{GROUPING})+(e[-+]?\d+)?|[-+]?(nan|inf)"
-        cells = [cell for cell in self.cells(column) if cell not in MISSING]
+        cells = self.cells(column)
         return bool(cells) and all(re.fullmatch(number, cell, re.I) for cell in cells[:5])
 
 
@@ -50,18 +52,18 @@ def sniff(path: Path, is_header: Callable[[list[str]], bool], expected: str) -> 
     raise RunFolderError(f"{path} {cause}")
 
 
-def decimal_mark(path: Path, dialect: Dialect, columns: Iterable[str]) -> str:
-    """From the numbers themselves: 1.5 and 1,234.5 show it, and 1.234 could be either."""
+def decimal_mark(path: Path, delimiter: str, cells: Iterable[str]) -> str | None:
+    """From the numbers themselves: 1.5 and 1,234.5 show it, 1.234 could be either, and 1 can't."""
     unsure = None
-    for cell in (cell for column in columns for cell in dialect.cells(column)):
+    for cell in map(str.strip, cells):
         marks = re.findall("[.,]", cell)
         if re.fullmatch(r"\D?[1-9]\d{0,2}[.,]\d{3}", cell):
             unsure = unsure or cell
         elif marks:
             return marks[-1] if marks.count(marks[-1]) == 1 else ",."[marks[-1] == ","]
-    if unsure and ("," in unsure or dialect.delimiter != ","):
+    if unsure and ("," in unsure or delimiter != ","):
         raise RunFolderError(
             f"{path}: {unsure!r} may have a decimal mark or a thousands separator. "
             "Save the file with plain numbers, such as 1234 or 1.2340"
         )
-    return "," if dialect.delimiter == ";" else "."
+    return "." if unsure else None

@@ -1,7 +1,8 @@
 """A run's surviving history: its rows, less the passes that a restore went back on."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..folder.tables import Table
 from .reading import Column, Piece, read_table
 from .runs import Part, StoredRun
 
+_MOST_CURVES = 1000
 _CLOCK_SLACK = 0.002  # rows are stamped to the millisecond
 
 
@@ -31,11 +33,12 @@ class Curve(NamedTuple):
 
 
 def surviving_stretches(run: StoredRun) -> list[Stretch]:
-    unused = unused_restore(run)
+    unused = unused_restores(run)
+    skipped = [restore for _, restore in unused]
     stretches = [
         stretch
         for number, hosts in run.attempts.items()
-        for stretch in _stretches(number, [r for r in _restores(hosts) if r is not unused])
+        for stretch in _stretches(number, [r for r in _restores(hosts) if r not in skipped])
     ]
     surviving: list[Stretch] = []
     back_to: Restore | None = None
@@ -47,14 +50,39 @@ def surviving_stretches(run: StoredRun) -> list[Stretch]:
             stretch = stretch._replace(stop=back_to.saved + _CLOCK_SLACK, last_step=back_to.step)
         surviving.append(stretch)
         back_to = stretch.restore
-    return surviving
+    # What followed an unused restore is an evaluation, at a step that training had long passed.
+    return surviving + [Stretch(number, start=r.time - _CLOCK_SLACK) for number, r in unused]
 
 
-def unused_restore(run: StoredRun) -> Restore | None:
-    """A last restore that no training followed, as when the best is restored to be evaluated."""
-    last = next(reversed(_restores(run.latest)), None)
-    ended = run.state != "running"
-    return last if last and ended and max(host.step for host in run.latest) <= last.step else None
+@functools.lru_cache(1)
+def unused_restores(run: StoredRun) -> list[tuple[int, Restore]]:
+    """The last restores, with their attempts, if no training followed them: as when the best is
+    restored to be evaluated."""
+    if run.state == "running":
+        return []
+    restores = [(n, restore) for n, hosts in run.attempts.items() for restore in _restores(hosts)]
+    reached = max((host.step for host in run.latest), default=0)
+    if restores and not (reached or any(restore.step_before for _, restore in restores)):
+        trained = _last_training_time(run)
+        return [(number, r) for number, r in restores if r.time - _CLOCK_SLACK > trained]
+    unused: list[tuple[int, Restore]] = []
+    while restores and reached <= restores[-1][1].step:
+        unused.insert(0, restores.pop())
+        reached = unused[0][1].step_before
+    return unused
+
+
+def _last_training_time(run: StoredRun) -> float:
+    """For a program that counts no steps: that of its last episode, or else of its last value."""
+    last = 0.0
+    for table, key in ((tables.EPISODES, "group"), (tables.VALUES, "name")):
+        for part in run.parts:
+            for columns, texts in read_table(part.path, table, ("time", key)):
+                trains = columns[key] != (texts.index("eval") if "eval" in texts else -1)
+                last = np.nanmax(columns["time"][trains], initial=last)
+        if last:
+            break
+    return last
 
 
 def _restores(hosts: list[Attempt]) -> list[Restore]:
@@ -76,7 +104,7 @@ def surviving_rows(
 ) -> Iterator[Piece]:
     stretches = surviving_stretches(run)
     needed = ["step", "attempt"] if len(run.attempts) > 1 or len(stretches) > 1 else ["step"]
-    if any(stretch.stop < math.inf for stretch in stretches):
+    if any(stretch.stop < math.inf or stretch.start > -math.inf for stretch in stretches):
         needed.append("time")
     for piece in read_table(part.path, table, [*{*needed, *columns}], last_bytes):
         steps = piece.columns["step"]
@@ -94,18 +122,23 @@ def surviving_rows(
 
 
 def curves(
-    run: StoredRun, table: Table, last_bytes: int | None = None, most: int = 1000
+    run: StoredRun,
+    table: Table,
+    last_bytes: int | None = None,
+    *,
+    names: Collection[str] | None = None,
+    along: str = "step",
 ) -> dict[str, Curve]:
-    """Rewards by group, or values by name, in order of step. Only the first `most` are read."""
+    """Rewards by group, or values by name: those `names`, or else the first thousand."""
     key, value = ("group", "reward") if table is tables.EPISODES else ("name", "value")
     found: dict[str, tuple[list[Column], list[Column]]] = {}
     for part in run.parts:
-        for columns, texts in surviving_rows(run, part, table, ("step", key, value), last_bytes):
+        for columns, texts in surviving_rows(run, part, table, (along, key, value), last_bytes):
             for index, name in enumerate(texts):
-                if name in found or len(found) < most:
+                if name in found or (len(found) < _MOST_CURVES if names is None else name in names):
                     chosen = columns[key] == index
                     steps, values = found.setdefault(name, ([], []))
-                    steps.append(columns["step"][chosen])
+                    steps.append(columns[along][chosen])
                     values.append(columns[value][chosen])
     joined = {name: in_order(*map(np.concatenate, found.pop(name))) for name in list(found)}
     return {name: curve for name, curve in joined.items() if len(curve.steps)}

@@ -16,19 +16,11 @@ _TAIL_BYTES = 2 << 20
 def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
     """`brief` reads only the end of the episodes, and leaves out what needs all of them."""
     manifest = run.manifest
-    last_bytes = max(_TAIL_BYTES, 200 * manifest.window) if brief else None
-    groups = {}
-    for name, (_, rewards) in history.curves(run, tables.EPISODES, last_bytes).items():
-        finite = rewards[np.isfinite(rewards)]
-        groups[name] = {
-            "episodes": len(rewards),
-            "reward_mean": float(finite[-manifest.window :].mean()) if len(finite) else None,
-            "reward_best": float(finite.max()) if len(finite) else None,
-        }
+    groups = _recent_groups(run) if brief else _groups(run, None)
     means = {name: mean for name, g in groups.items() if (mean := g["reward_mean"]) is not None}
     main = [means[name] for name in main_groups(means)]
     checkpoints = [str(saves.directory(run.folder) / s.file) for s in saves.listing(run.folder)]
-    unused = history.unused_restore(run)
+    unused = next((restore for _, restore in history.unused_restores(run)), None)
     facts = {
         "name": manifest.name,
         "run_id": manifest.run_id,
@@ -64,6 +56,31 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
             for number, hosts in run.attempts.items()
         ],
     }
+
+
+def _groups(run: StoredRun, last_bytes: int | None) -> dict[str, dict[str, Any]]:
+    along = "time" if history.unused_restores(run) else "step"
+    groups = {}
+    for name, (_, rewards) in history.curves(run, tables.EPISODES, last_bytes, along=along).items():
+        finite = rewards[np.isfinite(rewards)]
+        groups[name] = {
+            "episodes": len(rewards),
+            "reward_mean": float(finite[-run.manifest.window :].mean()) if len(finite) else None,
+            "reward_best": float(finite.max()) if len(finite) else None,
+        }
+    return groups
+
+
+def _recent_groups(run: StoredRun) -> dict[str, dict[str, Any]]:
+    """From as little of the files' ends as fills the window of each group that counts."""
+    last_bytes, size = _TAIL_BYTES, max(tables.EPISODES.size(part.path) for part in run.parts)
+    while last_bytes < size:
+        groups = _groups(run, last_bytes)
+        counts = [groups[name]["episodes"] for name in main_groups(groups) if name != "eval"]
+        if min(counts, default=0) >= run.manifest.window:
+            return groups
+        last_bytes *= 8
+    return _groups(run, None)
 
 
 def _peak_memory(run: StoredRun) -> dict[str, int | None]:

@@ -24,6 +24,10 @@ _TEXT_COLUMNS = ("group", "name", "uuid")
 _BLOCK_BYTES = 1 << 20
 
 
+class NotNumbers(RunFolderError):
+    pass
+
+
 class Piece(NamedTuple):
     """Rows of a file. A text column holds indexes into `texts`, and an empty cell is NaN."""
 
@@ -60,7 +64,7 @@ def read(
     path: Path, dialect: Dialect, columns: Sequence[str], span: tuple[int, int] | None = None
 ) -> Iterator[Piece]:
     start, stop = span or (0, path.stat().st_size)
-    mark = decimal_mark(path, dialect, (c for c in columns if c not in _TEXT_COLUMNS))
+    mark = None
     if not any(dialect.sample):
         return
     names = {column: str(dialect.columns.index(column)) for column in columns}
@@ -88,9 +92,18 @@ def read(
                     strings_can_be_null=True,
                 ),
             ):
-                yield _piece({c: batch.column(name) for c, name in names.items()}, mark, path)
+                cells = {column: batch.column(name) for column, name in names.items()}
+                mark = mark or decimal_mark(path, dialect.delimiter, _with_marks(cells))
+                yield _piece(cells, mark or ".", path)
         except (pyarrow.ArrowInvalid, UnicodeError) as error:
             raise RunFolderError(f"{path}: {error}") from None
+
+
+def _with_marks(cells: dict[str, Any]) -> Iterator[str]:
+    for name, column in cells.items():
+        if name not in _TEXT_COLUMNS:
+            for cell in column.filter(compute.match_substring_regex(column, "[.,]")):
+                yield cell.as_py().decode(errors="replace")
 
 
 def _piece(cells: dict[str, Any], mark: str, path: Path) -> Piece:
@@ -104,7 +117,7 @@ def _piece(cells: dict[str, Any], mark: str, path: Path) -> Piece:
             try:
                 numbers = _numbers(column, mark)
             except pyarrow.ArrowInvalid as error:
-                raise RunFolderError(f"{path}, column {name}: {error}") from None
+                raise NotNumbers(f"{path}, column {name}: {error}") from None
             piece.columns[name] = numbers.to_numpy(zero_copy_only=False)
     return piece
 
@@ -120,7 +133,7 @@ def _numbers(cells: Any, mark: str) -> Any:
     other = ",."[mark == ","]
     separator = f"(?:{GROUPING}|[{other}])"
     grouped = compute.match_substring_regex(
-        text, rf"^\D?\d{{1,3}}({separator}\d{{3}})+([{mark}]\d*)?$"
+        text, rf"^\D?[1-9]\d{{0,2}}({separator}\d{{3}})+([{mark}]\d*)?$"
     )
     text = compute.if_else(grouped, compute.replace_substring_regex(text, separator, ""), text)
     text = compute.replace_substring(compute.replace_substring(text, "\u2212", "-"), mark, ".")

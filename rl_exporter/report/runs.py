@@ -36,6 +36,25 @@ class StoredRun:
         return worst_state(self.latest)
 
 
+class Faults:
+    """A context for the work on one run of many, so that a damaged one doesn't stop the rest."""
+
+    def __init__(self) -> None:
+        self._causes: list[str] = []
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if noted := isinstance(error, RunFolderError | OSError):
+            self._causes.append(str(error))
+        return noted
+
+    def raise_any(self) -> None:
+        if self._causes:
+            raise RunFolderError("\n".join(self._causes))
+
+
 def worst_state(hosts: list[Attempt]) -> str:
     return min((attempt.state for attempt in hosts), key=_STATES.index, default="killed")
 

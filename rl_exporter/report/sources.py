@@ -1,18 +1,18 @@
 """What `plot` can draw: run folders, plain CSV files, and Stable-Baselines3's monitor files."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..folder import manifest, tables
-from ..folder.manifest import Manifest, RunFolderError
-from ..view import config_numbers
-from . import history, runs
+from ..folder.manifest import RunFolderError
+from . import experiments, history, runs
 from .dialect import sniff
 from .history import Curve, in_order
-from .reading import Column, read, whole
+from .reading import Column, NotNumbers, read, whole
 from .runs import StoredRun
 
 _STEPS = ("timestep", "timesteps", "time_step", "step", "steps", "global_step", "total_timesteps")
@@ -35,39 +35,33 @@ class Source(NamedTuple):
     hardware: dict[str, Curve]
 
 
-def load(*paths: Path) -> Iterator[Source]:
-    """One at a time, since each may be large."""
+def load(
+    *paths: Path, values: Collection[str] | None = None, faults: runs.Faults | None = None
+) -> Iterator[Source]:
+    """One at a time, since each may be large. With `faults`, a damaged run is noted and skipped."""
+    guard = faults or contextlib.nullcontext()
+    files: dict[Path, list[Path]] = {}
     stored: list[StoredRun] = []
     for path in paths:
         own = path.name in (tables.EPISODES.file, manifest.FILE)
         if own and (path.parent / manifest.FILE).exists():
             path = path.parent
         if path.is_file():
-            is_monitor = path.name.endswith("monitor.csv")
-            yield _from_files(path.absolute().parent.name if is_monitor else path.stem, [path])
-        elif not (path / manifest.FILE).exists() and (files := sorted(path.glob("*monitor.csv"))):
-            yield _from_files(path.absolute().name, files)
+            files[path] = [path]
+        elif not (path / manifest.FILE).exists() and (found := sorted(path.glob("*monitor.csv"))):
+            files[path] = found
         else:
-            stored += map(StoredRun, runs.find(path))
-    for run in stored:
-        yield _from_run(run, _experiment(run.manifest, [other.manifest for other in stored]))
+            for folder in runs.find(path):
+                with guard:
+                    stored.append(StoredRun(folder))
+    for path, name in experiments.name_files([*files]).items():
+        yield _from_files(name, files[path])
+    for run, name in zip(stored, experiments.name_runs([r.manifest for r in stored]), strict=True):
+        with guard:
+            yield _from_run(run, name, values)
 
 
-def _experiment(run: Manifest, others: list[Manifest]) -> str:
-    """Runs that differ in a label or a config number, other than their seed, are not seeds."""
-    words = [f"{name}={value}" for name, value in run.labels.items() if name != "seed"]
-    siblings = [
-        dict(config_numbers(other.config))
-        for other in others
-        if (other.name, other.labels | {"seed": ""}) == (run.name, run.labels | {"seed": ""})
-    ]
-    for name, value in config_numbers(run.config):
-        if "seed" not in name and any(sibling.get(name) != value for sibling in siblings):
-            words.append(f"{name}={value:g}")
-    return " ".join([run.name, *words])
-
-
-def _from_run(run: StoredRun, name: str) -> Source:
+def _from_run(run: StoredRun, name: str, values: Collection[str] | None) -> Source:
     columns = ("step", *(column for column, _ in _HARDWARE.values()))
     pieces = (
         p for part in run.parts for p in history.surviving_rows(run, part, tables.SYSTEM, columns)
@@ -77,7 +71,7 @@ def _from_run(run: StoredRun, name: str) -> Source:
     return Source(
         name,
         history.curves(run, tables.EPISODES),
-        history.curves(run, tables.VALUES),
+        history.curves(run, tables.VALUES, names=values),
         {title: curve for title, curve in hardware.items() if len(curve.steps) > 1},
     )
 
@@ -95,6 +89,7 @@ def _from_files(name: str, paths: list[Path]) -> Source:
     step, length, reward = (_first(options, shared) for options in (_STEPS, _LENGTHS, _REWARDS))
     steps = table[step] if step else np.nancumsum(table[length])
     values = {c: _known(steps, values) for c, values in table.items() if c not in _NOT_VALUES}
+    values = {column: curve for column, curve in values.items() if len(curve.steps)}
     return Source(name, {"train": _known(steps, table[reward])}, values, {})
 
 
@@ -110,6 +105,11 @@ def _read_file(path: Path) -> dict[str, Column]:
         raise RunFolderError(f"{path} has the column {twice[0]} twice")
     columns = [*dict.fromkeys([*needed, *(c for c in found if c and dialect.is_numeric(c))])]
     table = whole(read(path, dialect, columns), columns).columns
+    for column in filter(None, found):
+        if column not in table and not dialect.cells(column):  # such as a loss during warm-up
+            with contextlib.suppress(NotNumbers):
+                pair = (needed[1], column)
+                table[column] = whole(read(path, dialect, pair), pair).columns[column]
     if (np.isnan(table[needed[0]]) & ~np.isnan(table[needed[1]])).any():
         raise RunFolderError(f"{path} has a row with a {needed[1]} but no {needed[0]}")
     return table

@@ -1,6 +1,8 @@
 """A run's surviving history as JSON columns."""
 
+import itertools
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any, BinaryIO
@@ -8,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from ..extras import needs
 from ..folder import tables
 from ..folder.tables import Table
 from . import history
@@ -15,10 +18,15 @@ from .reading import Column, Piece, progress, whole
 from .runs import StoredRun
 from .samples import read_samples
 
+with needs("report"):
+    import pyarrow
+    import pyarrow.compute as compute
+
 _CELLS_AT_ONCE = 100_000
 
+Rows = slice | NDArray[np.intp]
 # A column's JSON cells, for some rows. Columns are written in slices, so none is ever whole.
-Cells = Callable[[NDArray[np.intp]], list[str]]
+Cells = Callable[[Rows], Any]
 
 
 def write(run: StoredRun, file: BinaryIO) -> None:
@@ -26,21 +34,26 @@ def write(run: StoredRun, file: BinaryIO) -> None:
     about["attempts"] = [asdict(host) for hosts in run.attempts.values() for host in hosts]
     file.write(b'{"run": ' + json.dumps(about).encode())
     for key, table in (("episodes", tables.EPISODES), ("values", tables.VALUES)):
-        columns, order = _columns(run, table)
         file.write(f',\n"{key}": {{'.encode())
-        with progress(key, len(columns) * len(order), " cells") as bar:
-            for index, (name, cells) in enumerate(columns.items()):
-                file.write(f"{',' * bool(index)}\n {json.dumps(name)}: [".encode())
-                for start in range(0, len(order), _CELLS_AT_ONCE):
-                    written = cells(order[start : start + _CELLS_AT_ONCE])
-                    file.write(f"{',' * bool(start)}{','.join(written)}".encode())
-                    bar.update(len(written))
-                file.write(b"]")
+        _write_columns(file, key, *_columns(run, table))
         file.write(b"}")
     file.write(b"}\n")
 
 
-def _columns(run: StoredRun, table: Table) -> tuple[dict[str, Cells], NDArray[np.intp]]:
+def _write_columns(file: BinaryIO, key: str, columns: dict[str, Cells], slices: list[Rows]) -> None:
+    with progress(key, len(columns) * len(slices), " slices") as bar:
+        for index, (name, cells) in enumerate(columns.items()):
+            file.write(f"{',' * bool(index)}\n {json.dumps(name)}: [".encode())
+            for number, spelt in enumerate(map(cells, slices)):
+                as_one_list = pyarrow.ListArray.from_arrays([0, len(spelt)], spelt)
+                file.write(b"," * bool(number))
+                file.write(compute.binary_join(as_one_list, ",")[0].as_buffer())
+                bar.update()
+            file.write(b"]")
+
+
+def _columns(run: StoredRun, table: Table) -> tuple[dict[str, Cells], list[Rows]]:
+    """And the slices of their rows, in the order in which to write them."""
     rows_by_part = [0] * len(run.parts)
 
     def pieces() -> Iterator[Piece]:
@@ -52,67 +65,67 @@ def _columns(run: StoredRun, table: Table) -> tuple[dict[str, Cells], NDArray[np
     read, texts = whole(pieces(), table.columns)
     part_of_row = np.arange(len(run.parts), dtype=np.int16).repeat(rows_by_part)
     several_hosts = sum(map(bool, rows_by_part)) > 1
-    by = "episode" if "episode" in read and not several_hosts else "time"
-    order = read[by].argsort(kind="stable")
-    if several_hosts and "episode" in read:  # each host numbers its own
-        read["episode"][order] = np.arange(1, len(order) + 1)
+    # Each host numbers its own episodes, and an evaluation after a restore uses numbers again.
+    renumber = several_hosts or bool(history.unused_restores(run))
+    keys = read["episode" if "episode" in read and not renumber else "time"]
+    order = None if (keys[1:] >= keys[:-1]).all() else keys.argsort(kind="stable")
+    if renumber and "episode" in read:
+        read["episode"][slice(None) if order is None else order] = np.arange(1, len(keys) + 1)
 
     columns = {
-        name: _coded(list(map(json.dumps, texts)), column)
-        if name in ("group", "name")
-        else _numeric(column)
+        name: _coded(_texts(texts), column) if name in ("group", "name") else _numeric(column)
         for name, column in read.items()
     }
     if several_hosts:
-        hosts = [
-            json.dumps(p.manifest.attempts[-1].host if p.manifest.attempts else None)
-            for p in run.parts
-        ]
-        columns["host"] = _coded(hosts, part_of_row)
+        hosts = [p.manifest.attempts[-1].host if p.manifest.attempts else None for p in run.parts]
+        columns["host"] = _coded(_texts(hosts), part_of_row)
     if table is tables.EPISODES:
-        columns |= _nearest_hardware(run, read["time"], part_of_row)
-    return columns, order
+        columns |= _nearest_hardware(run, read["time"], rows_by_part)
+    slices = (slice(at, at + _CELLS_AT_ONCE) for at in range(0, len(keys), _CELLS_AT_ONCE))
+    return columns, [rows if order is None else order[rows] for rows in slices]
 
 
-def _nearest_hardware(run: StoredRun, times: Column, part_of_row: Any) -> dict[str, Cells]:
+def _nearest_hardware(run: StoredRun, times: Column, rows_by_part: list[int]) -> dict[str, Cells]:
     """Each episode gets the sample of its own host that is nearest in time."""
-    cells: dict[str, list[str]] = {}
+    every_part = [read_samples(part) for part in run.parts]
+    # The samples of all hosts, end to end. Index 0 is for a host that has none.
+    starts = np.cumsum([1, *(len(samples.times) for samples in every_part)])
+    readings: dict[str, Column] = defaultdict(lambda: np.full(starts[-1], np.nan))
     nearest = np.zeros(len(times), np.int32)
-    count = 1  # index 0 is for a host with no sample
-    for index, part in enumerate(run.parts):
-        samples = read_samples(part)
+    rows = itertools.pairwise(np.cumsum([0, *rows_by_part]))
+    for samples, start, (first, stop) in zip(every_part, starts, rows, strict=False):
         if not len(samples.times):
             continue
         order = samples.times.argsort()
         between = (samples.times[order][1:] + samples.times[order][:-1]) / 2
-        rows = part_of_row == index
-        nearest[rows] = count + order[between.searchsorted(times[rows])]
+        indexes = (start + order).astype(np.int32)
+        nearest[first:stop] = indexes[between.searchsorted(times[first:stop])]
         found = {"sample_time": samples.times} | {
             name: column for name, column in samples.host.items() if name not in tables.PROGRESS
         }
         for (gpu, _), card in samples.cards.items():
             found |= {name.replace("gpu", f"gpu{gpu}", 1): column for name, column in card.items()}
         for name, column in found.items():
-            known = cells.setdefault(name, [])
-            known += ["null"] * (count - len(known)) + _spell(column)
-        count += len(samples.times)
-    return {n: _coded(c + ["null"] * (count - len(c)), nearest) for n, c in cells.items()}
+            readings[name][start : start + len(column)] = column
+    return {name: _coded(_spell(column), nearest) for name, column in readings.items()}
 
 
-def _coded(spelt: Sequence[str], indexes: NDArray[Any]) -> Cells:
-    options = np.array(spelt, object)
-    return lambda rows: options[indexes[rows].astype(int)].tolist()
+def _texts(texts: Sequence[str | None]) -> Any:
+    return pyarrow.array(map(json.dumps, texts), pyarrow.string())
+
+
+def _coded(spelt: Any, indexes: NDArray[Any]) -> Cells:
+    return lambda rows: spelt.take(indexes[rows].astype(np.int32))
 
 
 def _numeric(column: Column) -> Cells:
     return lambda rows: _spell(column[rows])
 
 
-def _spell(numbers: Column) -> list[str]:
+def _spell(numbers: Column) -> Any:
     """JSON has no NaN or infinity, so they become null."""
     finite = np.isfinite(numbers)
-    known = numbers[finite]
+    known = np.where(finite, numbers, 0)
     is_whole = ((known == known.round()) & (abs(known) < 2**53)).all()
-    cells = np.full(len(numbers), "null", object)
-    cells[finite] = list(map(repr, (known.astype(int) if is_whole else known).tolist()))
-    return list(cells.tolist())
+    cells = pyarrow.array(known.astype(np.int64) if is_whole else known, mask=~finite)
+    return cells.cast(pyarrow.string()).fill_null("null")

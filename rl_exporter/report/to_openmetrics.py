@@ -7,6 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 from .. import catalog
+from ..about import attempt_points, config_points
 from ..catalog import Point
 from ..folder import tables
 from ..folder.manifest import Attempt
@@ -14,7 +15,6 @@ from ..folder.tables import Table
 from ..outputs.exposition import Format
 from ..spool import rows
 from ..training.figures import Figures
-from ..view import attempt_points, config_points
 from .reading import progress, read_table
 from .runs import Part, StoredRun
 from .samples import Samples, read_samples
