@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .address import Address
+from .exits import Ending
 from .folder import recovery
 from .folder.keeper import Keeper
 from .folder.placement import Placement, place
@@ -19,7 +20,6 @@ from .outputs import console, discovery, otlp_settings
 from .outputs.endpoint import Endpoint
 from .outputs.folder import FolderOutput
 from .settings import Settings
-from .shutdown import Ending
 from .spool import board, figures, spares, store
 from .spool.store import Spool
 from .training.totals import Totals

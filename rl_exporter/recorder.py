@@ -30,8 +30,8 @@ _MAX_CACHED_PHASES = 1000
 _ONE = 1
 _PLAIN_COUNT = 2**29  # small enough for the interpreter's fast comparison
 _pack_row = rows.record_struct(3).pack_into
-# The thread has no writer, the name is new, the segment is full, or an argument is wrong.
-_NOT_READY = (AttributeError, KeyError, TypeError, OverflowError, struct.error)
+_UNPACKABLE = (struct.error, OverflowError)  # the segment is full, or a number is too large
+_NOT_READY = (AttributeError, KeyError, TypeError, *_UNPACKABLE)  # or no writer, or a new name
 
 
 class Recorder:
@@ -114,6 +114,8 @@ class Recorder:
             )
             and (duration is None or (type(duration) is float and 0.0 <= duration < inf))
         ):
+            steps = nan if length is None else length
+            seconds = nan if duration is None else duration
             now = monotonic()
             try:
                 writer = self._local.writer
@@ -130,10 +132,10 @@ class Recorder:
                         now,
                         writer.counter.steps + writer.others,
                         reward,
-                        nan if length is None else length,
-                        nan if duration is None else duration,
+                        steps,
+                        seconds,
                     )
-                except _NOT_READY:
+                except _UNPACKABLE:
                     writer.at = at
                     raise
                 writer.published[0] = writer.at
@@ -188,6 +190,7 @@ class Recorder:
             if named or type(values) is not dict:
                 return self._check_log(values, named)
             named = values
+        # Both kinds of call reserve and fill with no branch in between: see Writer.
         key: Any
         numbers: Iterable[Any] | None
         if len(named) == 1:  # the commonest call, and a third cheaper with no sequences
@@ -213,17 +216,19 @@ class Recorder:
             writer = self._local.writer
             if now > writer.cells[FRESH_UNTIL]:
                 writer.refresh()
-            tag, size, pack = writer.layouts[key]
-            at = writer.at
-            writer.at = at + size
             try:
                 if numbers is None:
+                    tag, size, pack = writer.layouts[key]
+                    at = writer.at
+                    writer.at = at + size
                     pack(writer.segment, at, tag, now, writer.counter.steps + writer.others, value)
                 else:
-                    pack(
-                        writer.segment, at, tag, now, writer.counter.steps + writer.others, *numbers
-                    )
-            except _NOT_READY:
+                    tag, size, pack = writer.layouts[key]
+                    at = writer.at
+                    writer.at = at + size
+                    step = writer.counter.steps + writer.others
+                    pack(writer.segment, at, tag, now, step, *numbers)
+            except _UNPACKABLE:
                 writer.at = at
                 raise
             writer.published[0] = writer.at

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from . import arguments, deferred, shutdown
 from .address import Address
+from .exits import Cause, Ending, Suspect, ending_for
 from .extras import needs
 from .recorder import Recorder
-from .shutdown import Ending
 from .spool import board, figures
 from .spool.pool import forget_closed_pools
 from .summary import Summary
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _Env = TypeVar("_Env")
 
 
-class Run(Recorder):
+class Run(Recorder, Suspect):
     """A run, from `start_exporter()`. It works in any thread, and pickles to other processes."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Run(Recorder):
         self._address = address
         self._exporter = exporter
         self._checkpoints: Checkpoints | None = None
-        self._at_exit = shutdown.close_at_exit(self._close) if exporter or end else None
+        self._at_exit = shutdown.close_at_exit(self._close_at_exit) if exporter or end else None
         self._end_shared = end
         self._pid = os.getpid()
 
@@ -80,7 +80,7 @@ class Run(Recorder):
     def watch(self, env: _Env, *, group: str = "train", gamma: float | None = None) -> _Env:
         """Wrap a Gymnasium `Env` or `VectorEnv`, to record its steps and episodes.
 
-        The group "eval" counts no steps. With `gamma`, discounted returns are logged too.
+        Groups "eval" and "eval/..." count no steps. With `gamma`, discounted returns are logged.
         """
         from .integrations.gym import watch
 
@@ -142,7 +142,7 @@ class Run(Recorder):
         )
         schedule = Schedule(self._board, seconds, steps, episodes)
         self._checkpoints = Checkpoints(link, objects, schedule, keep, grace_seconds)
-        self._at_exit = self._at_exit or shutdown.close_at_exit(self._close)
+        self._at_exit = self._at_exit or shutdown.close_at_exit(self._close_at_exit)
         link.report(interval=seconds or None)
         return self._checkpoints
 
@@ -154,7 +154,7 @@ class Run(Recorder):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._close(shutdown.ending_for(error))
+        self._close(ending_for(error))
 
     def __reduce__(self) -> tuple[Any, ...]:
         exporter = self._own_exporter()
@@ -180,11 +180,20 @@ class Run(Recorder):
         exporter = self._own_exporter()
         return exporter.view.figures() if exporter else figures.fetch(self._pool.path, self._board)
 
+    def _close_at_exit(self, cause: Cause) -> None:
+        """A sweep leaves many runs of one name open. Its error belongs to the one that raised."""
+        name = self.directory.parent.name
+        blamed = [run.directory for run in cause.suspects if run.directory.parent.name == name]
+        self._close(Ending("finished") if blamed and self.directory not in blamed else cause.ending)
+
     def _close(self, ending: Ending) -> None:
         deferred.flush()
         if self._checkpoints:
+            if ending.state == "failed" and self._checkpoints.holds_sigterm():
+                # The signal has most likely killed a worker, which then failed the loop.
+                ending = Ending("interrupted", f"SIGTERM, then {ending.error}")
             self._checkpoints.close(
-                lambda failure: self._end(shutdown.ending_for(failure) if failure else ending)
+                lambda failure: self._end(ending_for(failure) if failure else ending)
             )
         else:
             self._end(ending)

@@ -8,7 +8,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableSequence
 from pathlib import Path
 from typing import Any
 
@@ -159,7 +159,7 @@ def _json_ready(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, Mapping):
         return {str(key): _json_ready(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, MutableSequence | tuple):  # such as Hydra's lists
         return [_json_ready(item) for item in value]
     finite = isinstance(value, float) and math.isfinite(value)
     if finite or value is None or isinstance(value, int):

@@ -71,9 +71,15 @@ class Summary:
         return " | ".join(parts)
 
 
+def is_evaluation(group: str) -> bool:
+    return group == "eval" or group.startswith("eval/")
+
+
 def main_groups(names: Collection[str]) -> list[str]:
-    """The groups that stand for a run: "train", or else all but "eval", or else "eval"."""
-    return ["train"] if "train" in names else [n for n in names if n != "eval"] or list(names)
+    """The groups that stand for a run: "train", or else all but evaluations, or else those."""
+    if "train" in names:
+        return ["train"]
+    return [name for name in names if not is_evaluation(name)] or list(names)
 
 
 def _rate(per_second: float) -> str:

@@ -520,3 +520,8 @@ def test_a_failed_background_write_does_not_cost_the_save_on_sigterm(script):
     """).finish(-15)
     assert "can't write" in process.err
     assert len(list(only_folder().glob("checkpoints/*.pt"))) == 1
+
+
+def test_asking_for_the_best_of_no_checkpoints_warns(run, caplog):
+    assert not run.checkpoints({}).restore("best")
+    assert "nothing was restored" in warnings(caplog)[0]

@@ -109,6 +109,8 @@ def test_the_surviving_history_is_shown_drawn_and_exported(resumed, cli):
     facts = json.loads(cli("show", resumed, "--json"))
     assert (facts["reward_mean"], len(facts["checkpoints"])) == (2, 1)
     assert (facts["step"], facts["episodes"]) == (300, 300)
+    assert [attempt["abandoned_steps"] for attempt in facts["attempts"]] == [[], [[200, 260]]]
+    assert "went back from step 260 to 200" in cli("show", resumed)
     exported = json.loads(cli("export", resumed))["episodes"]
     assert (exported["episode"], exported["reward"]) == (list(range(1, 301)), surviving)
 
@@ -150,6 +152,33 @@ def test_evaluations_of_the_best_checkpoint_hide_no_training(start, cli, attempt
     exported = json.loads(cli("export", run.directory))["episodes"]
     assert exported["reward"] == [10, 5, 10, 5, 1, 5, 1, 5] + [99, 99] * sum(attempts)
     assert exported["episode"] == list(range(1, 9 + 2 * sum(attempts)))
+
+
+def test_an_evaluation_stays_when_training_goes_on_and_changes_no_setting(start, cli, caplog):
+    pytest.importorskip("torch")
+
+    def train(seed, until, **options):
+        with start(resume=True, labels={"seed": seed}, **options) as run:
+            checkpoints = run.checkpoints({}, every_steps=2)
+            checkpoints.restore()
+            while run.steps < until:
+                run.step(), run.episode(-run.steps), checkpoints.wait(), checkpoints.save_if_due()
+                time.sleep(0.01)
+        return run.directory
+
+    folder, _ = (train(seed, 5, config={"lr": 0.1}, total_steps=10) for seed in (0, 1))
+    with start(resume=True, labels={"seed": 0}) as run:
+        run.checkpoints({}).restore("best")
+        run.tracker(1, group="eval/hard").step([42], [True])
+    assert not caplog.records
+    assert "5 (50%)" in cli("show", folder)
+    train(1, 0, config={"lr": 0.5})
+    train(0, 7)
+    assert [source.name for source in sources.load(Path("runs"))] == ["test", "test"]
+    exported = json.loads(cli("export", folder))
+    assert exported["episodes"]["reward"] == [-1, -2, -3, -4, 42, -5, -6, -7]
+    assert (exported["run"]["config"], exported["run"]["total_steps"]) == ({"lr": 0.1}, 10)
+    assert "step=2_reward=-1.5.pt (best)" in cli("show", folder)
 
 
 def test_a_program_that_counts_no_steps_goes_back_too(start, cli):
@@ -288,7 +317,7 @@ def test_text_and_lists_set_experiments_apart(start, key, values, seeds):
     for value in values:
         for seed in seeds:
             own = {"out": f"{value}-{seed}"} if len(seeds) > 1 else {}
-            start(config={key: value, "env_seed": seed, **own}).close()
+            start(config={key: value, "seed_id": seed, **own}).close()
     names = sorted(source.name for source in sources.load(Path("runs")))
     assert names == sorted(f"test {key}={value}" for value in values for _ in seeds)
 
@@ -305,8 +334,8 @@ def test_files_of_one_name_are_not_seeds():
     ("last", "reward"), [("0.125", 0.125), ("1,5", 1.5), ("1.234,5", 1234.5), ("1.125", None)]
 )
 def test_what_comes_late_in_a_file_counts_too(cli, last, reward):
-    early = "".join(f"{step};0;;\n" for step in range(1, 200_000))
-    Path("log.csv").write_text(f"timestep;reward;loss;note\n{early}200000;{last};3;done\n")
+    early = "".join(f"{step};0;;;\n" for step in range(1, 200_000))
+    Path("log.csv").write_text(f"timestep;reward;loss;note;group\n{early}200000;{last};3;done;\n")
     if reward is None:
         assert "may have a decimal mark" in cli("plot", "log.csv", code=1)
     else:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, only_folder, run_json, samples_in
+from helpers import ROOT, run_json, samples_in
 
 import rl_exporter
 from scripts import metrics_page
@@ -26,7 +26,8 @@ def test_a_code_sample_runs(script, name):
         pytest.importorskip(module)
     Path("sample.py").write_text(SAMPLES[name])
     script(Path("sample.py")).finish()
-    assert run_json(only_folder())["attempts"][0]["state"] == "finished"
+    states = {run_json(folder)["attempts"][0]["state"] for folder in Path("runs").glob("*/2*")}
+    assert states == {"finished"}
 
 
 def test_the_metrics_page_is_not_stale():

@@ -1,4 +1,5 @@
 import contextlib
+import gzip
 import signal
 import socket
 import subprocess
@@ -189,6 +190,9 @@ def test_exit_waits_for_one_last_scrape(script, last_line, code, state):
         ("try: sys.exit(2)\nexcept SystemExit: sys.exit(0)", 0, None),
         ("try: sys.exit(0)\nexcept SystemExit: raise KeyError(5)", 1, "KeyError: 5"),
         ("def f():\n try: sys.exit(2)\n except SystemExit: pass\nf(); raise SystemExit", 0, None),
+        ("try: sys.exit(2)\nexcept SystemExit: pass\nraise SystemExit(0)", 0, None),
+        ("try: sys.exit(2)\nexcept SystemExit as e: kept = e", 0, None),
+        ("import contextlib\nwith contextlib.ExitStack(): sys.exit(4)", 4, "SystemExit: 4"),
         ("import threading; threading.Thread(target=sys.exit, args=[1]).start()", 0, None),
         ("import pickle; assert pickle.loads(pickle.dumps(sys.exit)) is sys.exit", 0, None),
     ],
@@ -199,6 +203,69 @@ def test_the_exit_code_decides_the_state(last_lines, code, error, as_module):
     assert subprocess.run([sys.executable, *program], capture_output=True).returncode == code
     (attempt,) = run_json(only_folder())["attempts"]
     assert (attempt["state"], attempt["error"]) == ("failed" if error else "finished", error)
+
+
+def test_a_failing_exit_keeps_none_of_the_program_s_variables(script):
+    script("""
+        import gc, gzip, weakref
+        start_exporter()
+        gc.disable()
+        class Model: pass
+        def trial():
+            model = Model()
+            global alive
+            alive = weakref.ref(model)
+            sys.exit(1)
+        try: trial()
+        except SystemExit: pass
+        assert alive() is None
+        def main():
+            file = gzip.open("results.gz", "wt")
+            file.write("kept")
+            sys.exit(5)
+        main()
+    """).finish(5)
+    assert gzip.decompress(Path("results.gz").read_bytes()) == b"kept"
+
+
+def test_ctrl_c_that_became_an_exit_is_an_interruption(script):
+    script("""
+        start_exporter()
+        try:
+            try: raise KeyboardInterrupt
+            except KeyboardInterrupt as error: raise RuntimeError("aborted") from error
+        except RuntimeError: sys.exit(1)
+    """).finish(1)
+    assert run_json(only_folder())["attempts"][0]["state"] == "interrupted"
+
+
+SWEEPS = {
+    "a loop": (
+        "for seed in range(2): run = begin(seed); assert seed != 1",
+        ["finished", "failed"],
+    ),
+    "as Hydra does it": (
+        "def job(seed): run = begin(seed); assert seed != 1\n"
+        "errors = []\n"
+        "for seed in range(3):\n try: job(seed)\n except Exception as e: errors.append(e)\n"
+        "try: raise errors[0]\nexcept Exception: sys.exit(1)",
+        ["finished", "failed", "finished"],
+    ),
+    "side by side": (
+        "runs = [begin(0), begin(1)]\nfor run in runs: assert False",
+        ["failed", "failed"],
+    ),
+    "with no handles": ("begin(0), begin(1), 1 / 0", ["failed", "failed"]),
+}
+
+
+@pytest.mark.parametrize("sweep", SWEEPS)
+def test_a_sweep_s_error_belongs_to_the_run_that_raised(script, sweep):
+    source, states = SWEEPS[sweep]
+    begin = "def begin(n): return start_exporter('sweep', run_id=str(n), labels={'seed': n})\n"
+    script(begin + source).finish(1)
+    folders = sorted(Path("runs/sweep").iterdir())
+    assert [run_json(folder)["attempts"][0]["state"] for folder in folders] == states
 
 
 def test_two_scrapers_on_one_host_are_each_waited_for():
@@ -246,4 +313,4 @@ def test_a_run_started_inside_a_worker_ends_with_it(script):
     """).finish()
     attempt = run_json(only_folder())["attempts"][0]
     assert attempt["state"] == "failed"
-    assert attempt["error"] in ("KeyError: 'oops'", "KeyError: 7")
+    assert attempt["error"] in ("KeyError: 'oops'", "SystemExit: 1")

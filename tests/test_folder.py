@@ -394,3 +394,12 @@ def test_the_system_header_is_fixed():
         "gpu_temperature_celsius,gpu_fan_speed_ratio,gpu_power_watts,gpu_power_limit_watts,"
         "gpu_energy_joules_total"
     )
+
+
+def test_close_waits_for_a_slow_disk_within_a_large_batch(run, monkeypatch, caplog):
+    append = tables.append_whole
+    monkeypatch.setattr(tables, "append_whole", lambda *given: time.sleep(0.15) or append(*given))
+    monkeypatch.setattr("rl_exporter.outputs.folder._PATIENCE_SECONDS", 2)
+    run.episodes(range(8000))
+    run.close()
+    assert (len(rows(run)), warnings(caplog)) == (8000, [])

@@ -181,3 +181,14 @@ def test_a_replay_buffer_that_outgrows_the_limit_ends_with_a_good_checkpoint(scr
     replay = []
     assert start(resume=True).checkpoints({"replay": replay}).restore()
     assert [(array.min(), array.max()) for array in replay] == [(n, n) for n in range(int(length))]
+
+
+def test_an_error_that_follows_sigterm_is_an_interruption(script):
+    script("""
+        start_exporter("test").checkpoints({})
+        signal.raise_signal(signal.SIGTERM)
+        raise EOFError("a worker is gone")
+    """).finish(-signal.SIGTERM)
+    (attempt,) = run_json(only_folder())["attempts"]
+    assert attempt["state"] == "interrupted"
+    assert attempt["error"] == "SIGTERM, then EOFError: a worker is gone"

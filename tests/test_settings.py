@@ -1,4 +1,5 @@
 import math
+from collections import UserList
 from pathlib import Path
 
 import pytest
@@ -72,6 +73,10 @@ def test_own_reward_buckets(start):
 def test_the_port_variable_of_a_kubernetes_service_is_not_an_option(monkeypatch):
     monkeypatch.setenv("RL_EXPORTER_PORT", "tcp://192.0.2.1:9464")
     assert resolve("test").port is None
+
+
+def test_any_kind_of_list_stays_a_list():
+    assert resolve("test", config={"net": UserList([32, 32])}).config == {"net": [32, 32]}
 
 
 def test_a_config_reads_the_same_in_every_process():

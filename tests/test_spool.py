@@ -103,3 +103,26 @@ def test_a_handler_that_opens_a_new_file_loses_no_record_of_the_call_it_cut_into
     run.episode(2)
     run.close()
     assert column(run, "reward") == [1, 2] + [3] * 1000
+
+
+@pytest.mark.parametrize("call", ["episode(n)", "log(a=n)", "log(a=n, b=n)"])
+def test_a_storm_of_handlers_that_record_loses_nothing(script, call):
+    source = f"""
+        from rl_exporter.spool import writer
+        writer._LARGEST_SEGMENT_BYTES = writer._FIRST_SEGMENT_BYTES
+        writer._FAST_SECONDS = 0
+        run, handled = start_exporter(), []
+        def handler(number, frame):
+            handled.append(n := -1)
+            run.{call}
+            signal.setitimer(signal.ITIMER_REAL, 3e-5 * (len(handled) < 50_000))
+        signal.signal(signal.SIGALRM, handler)
+        handler(0, None)
+        for n in range(200_000):
+            run.{call}
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        say(len(handled))
+    """
+    handled, times = int(script(source).finish().out), call.count("n")
+    found = column(only_folder(), "reward") + column(only_folder(), "value", "values")
+    assert sorted(found) == sorted([*[-1] * handled, *range(200_000)] * times)

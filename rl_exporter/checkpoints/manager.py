@@ -60,7 +60,9 @@ class Checkpoints:
             save = self._writer.adopt(loaded)
             progress = Progress(**(loaded.own or loaded.shared)["run"])
             link.continue_from(progress, save.attempt if save else 0, ranks)
-        elif link.attempt > 1 and which is None:
+        elif which is not None:
+            logger.warning("rl-exporter: nothing was restored: %s has no checkpoint", link.folder)
+        elif link.attempt > 1:
             if step := int(link.board.global_step()):
                 logger.warning("rl-exporter: no checkpoint, so back from step %d to 0", step)
             link.continue_from(None, 0, ranks)  # the model starts afresh, so the count must too
@@ -103,6 +105,9 @@ class Checkpoints:
             self._writer.release()
             then(failure)
             preemption.release(self._on_signal)
+
+    def holds_sigterm(self) -> bool:
+        return self._schedule.signalled
 
     def _check_process(self) -> None:
         if self._pid != os.getpid():

@@ -73,7 +73,8 @@ def _describe(facts: dict[str, Any]) -> Iterator[Sequence[str]]:
     yield "device", facts["device"] or "-"
     yield "git revision", facts["git_revision"] or "-"
     for index, checkpoint in enumerate(facts["checkpoints"] or ["none"]):
-        yield "" if index else "checkpoints", checkpoint
+        best = checkpoint == facts["best_checkpoint"]
+        yield "" if index else "checkpoints", checkpoint + " (best)" * best
     for attempt in facts["attempts"]:
         lasted = timedelta(seconds=round(attempt["ended"] - attempt["started"]))
         hosts = ", ".join(
@@ -84,6 +85,8 @@ def _describe(facts: dict[str, Any]) -> Iterator[Sequence[str]]:
             f"attempt {attempt['number']}",
             f"{attempt['state']}: from {_date(attempt['started'])} for {lasted} on {hosts}",
         )
+        for step, before in attempt["abandoned_steps"]:
+            yield "", f"went back from step {before:,} to {step:,}; that pass is left out"
         for detail in filter(None, [*attempt["urls"], attempt["error"]]):
             yield "", detail
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 import torch.distributed as distributed
 
+from ..exits import Ending
 from ..exporter import Exporter
 from ..hardware.tree import lives
-from ..shutdown import Ending
 from ..spool import board
 
 # A rank that exits early, while the others wait for it in a collective, must not hang the job.

@@ -5,8 +5,8 @@ from typing import Any
 
 import ray
 
+from ..exits import Ending
 from ..exporter import Exporter
-from ..shutdown import Ending
 from ..spool import board
 from .ray_node import NAMESPACE, SHARED_CELLS, Counts, actor_prefix
 

@@ -12,11 +12,11 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..address import Address
+from ..exits import Ending
 from ..folder import manifest
 from ..folder.placement import Placement
 from ..health import logger
 from ..settings import Settings
-from ..shutdown import Ending
 from ..spool import board
 from ..spool.pool import pool_for
 

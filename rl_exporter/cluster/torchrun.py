@@ -21,13 +21,13 @@ import psutil
 import torch.distributed as distributed
 
 from ..address import Address
+from ..exits import Ending
 from ..exporter import Exporter
 from ..folder import manifest
 from ..folder.keeper import new_manifest
 from ..folder.placement import Placement, place
 from ..run import Run
 from ..settings import Settings
-from ..shutdown import Ending
 from ..spool import board, location
 from ..spool.store import Spool
 from .membership import Membership
@@ -61,15 +61,16 @@ def join(settings: Settings) -> Run:
 
 def _start_exporter(settings: Settings, attempt: "_Attempt") -> Exporter:
     """A run that this rank has left keeps its folder and port until the host's other ranks have."""
-    deadline = time.monotonic() + _CLOSING_SECONDS * bool(_left)
+    deadline = time.monotonic() + _CLOSING_SECONDS
     resumable = [a for a in _left if settings.resume and a.folder.parent.name == settings.name]
     while any(map(_is_writing, resumable)) and time.monotonic() < deadline:
         time.sleep(0.1)
+    was_ours = any(address.url.endswith(f":{settings.port}/metrics") for address in _left)
     while True:
         try:
             return Exporter(settings, attempt.place)
         except OSError as error:
-            if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
+            if error.errno != errno.EADDRINUSE or not was_ours or time.monotonic() > deadline:
                 raise
         time.sleep(0.1)
 

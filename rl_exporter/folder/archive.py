@@ -31,7 +31,7 @@ _Names = dict[float, str]  # cells, by tag
 
 class Archive:
     def __init__(self, part: Path, spool: Spool, manifest: Manifest) -> None:
-        self.batches_written = 0
+        self.pieces_begun = 0
         self._part = part
         self._spool = spool
         self._manifest = manifest
@@ -113,7 +113,6 @@ class Archive:
             if event and event["kind"] == "restored":
                 self._note_restore(Restore(**event["restore"]))
         self._commit(tuple(sizes), number)
-        self.batches_written += 1
 
     def _episode_lines(self, episodes: Rows, names: _Names, first: int) -> Iterator[str]:
         numbers = map(str, itertools.count(first))
@@ -139,7 +138,9 @@ class Archive:
         columns[TIME] = (columns[TIME] + self._spool.board.header[board.CLOCK_OFFSET]).round(3)
         columns[LENGTH:] = np.fmax(columns[LENGTH:], _UNKNOWN)
         count = max(_PIECE_ROWS, len(table) // _MOST_PIECES)
-        return (columns[:, at : at + count].tolist() for at in range(0, len(table), count))
+        for at in range(0, len(table), count):
+            self.pieces_begun += 1
+            yield columns[:, at : at + count].tolist()
 
     def _when(self, columns: list[list[float]]) -> tuple[Iterator[str], Iterator[str]]:
         time_and_attempt = _spell_repeats(columns[TIME], f"%.3f,{self._attempt.number}")

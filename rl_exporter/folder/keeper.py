@@ -11,9 +11,9 @@ from typing import Any
 
 from .. import provenance
 from ..catalog import Point
+from ..exits import Ending
 from ..health import Health
 from ..settings import Settings
-from ..shutdown import Ending
 from ..spool import board, store
 from ..spool.batch import Batch
 from ..spool.store import Spool
@@ -24,7 +24,7 @@ from .placement import Placement
 
 
 def new_manifest(settings: Settings, placement: Placement) -> Manifest:
-    """This attempt's settings, with the history of its part."""
+    """This attempt's settings, with its part's history and what a resume leaves unsaid."""
     part = placement.part
     earlier = recovery.settle(part) if (part / manifest.FILE).exists() else None
     return Manifest(
@@ -32,10 +32,10 @@ def new_manifest(settings: Settings, placement: Placement) -> Manifest:
         run_id=placement.folder.name,
         created=earlier.created if earlier else time.time(),
         labels=settings.labels,
-        config=settings.config,
+        config=settings.config or (earlier.config if earlier else {}),
         git_revision=provenance.git_revision(),
         device=None,
-        total_steps=settings.total_steps,
+        total_steps=settings.total_steps or (earlier.total_steps if earlier else None),
         window=settings.window,
         ram_threshold=settings.ram_threshold,
         reward_buckets=list(settings.reward_buckets),
@@ -62,13 +62,13 @@ class Keeper:
             git_revision=self.manifest.git_revision,
             python_version=platform.python_version(),
             exporter_version=provenance.VERSION,
-            config=settings.config,
+            config=self.manifest.config,
             step=placement.step,
             host_step=int(spool.board.host_step()),
             host_episodes=int(spool.board.host_episodes()),
         )
         if self.manifest.attempts and (
-            changed := _changed(self.manifest.attempts[-1].config, settings.config)
+            changed := _changed(self.manifest.attempts[-1].config, self.manifest.config)
         ):
             health.warn(f"the run resumes with another config: {', '.join(changed)}")
         self.manifest.attempts.append(self.attempt)
@@ -90,7 +90,7 @@ class Keeper:
 
     def update_manifest(self, device: str | None) -> None:
         """For what is learnt after the start."""
-        target = int(self._spool.board.header[board.TARGET_STEPS]) or None
+        target = int(self._spool.board.header[board.TARGET_STEPS]) or self.manifest.total_steps
         if (self.manifest.device, self.manifest.total_steps) != (device, target):
             before = self.manifest.device, self.manifest.total_steps
             self.manifest.device, self.manifest.total_steps = device, target

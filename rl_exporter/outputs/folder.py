@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ..exits import Ending
 from ..folder import recovery
 from ..folder.keeper import Keeper
 from ..health import Health, Loop, every
-from ..shutdown import Ending
 from ..spool.batch import Batch
 from ..spool.board import CLOCK_OFFSET
 from ..spool.store import Spool
@@ -54,10 +54,10 @@ class FolderOutput:
         self._loop.stop()
         patient = ending.state != "interrupted"
         while True:
-            written = self._keeper.archive.batches_written
+            begun = self._keeper.archive.pieces_begun
             if self._loop.join(_PATIENCE_SECONDS if patient else 1):
                 break
-            if not patient or written == self._keeper.archive.batches_written:
+            if not patient or begun == self._keeper.archive.pieces_begun:
                 break
         if self._keeper.attempt.spool:
             self._health.warn(

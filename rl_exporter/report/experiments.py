@@ -7,28 +7,34 @@ from pathlib import Path
 from typing import Any
 
 from ..about import flat_config
-from ..folder.manifest import Manifest
+from . import history
+from .runs import StoredRun
 
 
-def name_runs(runs: Sequence[Manifest]) -> list[str]:
+def name_runs(runs: Sequence[StoredRun]) -> list[str]:
     """Each run's name and labels, and the config entries that set it apart from its namesakes."""
     families = defaultdict(list)
-    for index, run in enumerate(runs):
+    for index, run in enumerate(stored.manifest for stored in runs):
         labels = sorted(f"{key}={value}" for key, value in run.labels.items() if key != "seed")
         families[" ".join([run.name, *labels])].append(index)
     names = [""] * len(runs)
     for family, indexes in families.items():
-        configs = [dict(flat_config(runs[index].config)) for index in indexes]
-        keys = _telling_keys(configs, [runs[index].labels.get("seed") for index in indexes])
+        configs = [_trained_config(runs[index]) for index in indexes]
+        keys = _telling_keys(configs, [runs[i].manifest.labels.get("seed") for i in indexes])
         for index, config in zip(indexes, configs, strict=True):
             words = (f"{key}={config[key]}" for key in keys if key in config)
             names[index] = " ".join([family, *words])
     return names
 
 
+def _trained_config(run: StoredRun) -> dict[str, Any]:
+    hosts = history.last_training_attempt(run)
+    return dict(flat_config(hosts[0].config if hosts else run.manifest.config))
+
+
 def _telling_keys(configs: list[dict[str, Any]], seed_labels: list[str | None]) -> list[str]:
     keys = dict.fromkeys(key for config in configs for key in config)
-    seed_keys = [key for key in keys if key.lower().endswith("seed")]
+    seed_keys = [key for key in keys if _is_seed(key.lower())]
     seeds = [
         json.dumps([label, *map(config.get, seed_keys)])
         for label, config in zip(seed_labels, configs, strict=True)
@@ -43,6 +49,11 @@ def _telling_keys(configs: list[dict[str, Any]], seed_labels: list[str | None]) 
             if not (unshared and len(set(seeds)) > 1):
                 telling.append(key)
     return telling
+
+
+def _is_seed(key: str) -> bool:
+    """Such as env_seed or seed_id. Seed steps are those taken at random before learning starts."""
+    return "seed" in key and not any(unit in key for unit in ("step", "frame", "episode"))
 
 
 def name_files(paths: Sequence[Path]) -> dict[Path, str]:

@@ -1,6 +1,7 @@
 """A run's surviving history: its rows, less the passes that a restore went back on."""
 
 import functools
+import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from ..folder import tables
 from ..folder.manifest import Attempt, Restore
 from ..folder.tables import Table
+from ..summary import is_evaluation
 from .reading import Column, Piece, read_table
 from .runs import Part, StoredRun
 
@@ -34,11 +36,10 @@ class Curve(NamedTuple):
 
 def surviving_stretches(run: StoredRun) -> list[Stretch]:
     unused = unused_restores(run)
-    skipped = [restore for _, restore in unused]
     stretches = [
         stretch
         for number, hosts in run.attempts.items()
-        for stretch in _stretches(number, [r for r in _restores(hosts) if r not in skipped])
+        for stretch in _stretches(number, [r for r in restores_of(hosts) if r not in unused])
     ]
     surviving: list[Stretch] = []
     back_to: Restore | None = None
@@ -50,26 +51,42 @@ def surviving_stretches(run: StoredRun) -> list[Stretch]:
             stretch = stretch._replace(stop=back_to.saved + _CLOCK_SLACK, last_step=back_to.step)
         surviving.append(stretch)
         back_to = stretch.restore
-    # What followed an unused restore is an evaluation, at a step that training had long passed.
-    return surviving + [Stretch(number, start=r.time - _CLOCK_SLACK) for number, r in unused]
+    return surviving + evaluations(run)
 
 
 @functools.lru_cache(1)
-def unused_restores(run: StoredRun) -> list[tuple[int, Restore]]:
-    """The last restores, with their attempts, if no training followed them: as when the best is
-    restored to be evaluated."""
-    if run.state == "running":
-        return []
-    restores = [(n, restore) for n, hosts in run.attempts.items() for restore in _restores(hosts)]
-    reached = max((host.step for host in run.latest), default=0)
-    if restores and not (reached or any(restore.step_before for _, restore in restores)):
-        trained = _last_training_time(run)
-        return [(number, r) for number, r in restores if r.time - _CLOCK_SLACK > trained]
-    unused: list[tuple[int, Restore]] = []
-    while restores and reached <= restores[-1][1].step:
-        unused.insert(0, restores.pop())
-        reached = unused[0][1].step_before
-    return unused
+def evaluations(run: StoredRun) -> list[Stretch]:
+    """What followed each restore that no training did, as when the best is restored to be tried."""
+    restores = [(n, restore) for n, hosts in run.attempts.items() for restore in restores_of(hosts)]
+    ends = [(restore.time - _CLOCK_SLACK, restore.step_before) for _, restore in restores[1:]]
+    if run.state != "running":
+        ends.append((math.inf, max((host.step for host in run.latest), default=0)))
+    counts_steps = any(step for _, step in ends) or any(r.step_before for _, r in restores)
+    trained_until = _last_training_time(run) if restores and not counts_steps else -math.inf
+    return [
+        Stretch(number, restore, restore.time - _CLOCK_SLACK, stop)
+        for (number, restore), (stop, reached) in zip(restores, ends, strict=False)
+        if reached <= restore.step and restore.time - _CLOCK_SLACK > trained_until
+    ]
+
+
+def unused_restores(run: StoredRun) -> list[Restore]:
+    """Those that only evaluations followed. They abandon nothing."""
+    idle = [stretch.restore for stretch in evaluations(run)]
+    restores = [restore for hosts in run.attempts.values() for restore in restores_of(hosts)]
+    return [*itertools.takewhile(idle.__contains__, reversed(restores))][::-1]
+
+
+def last_training_attempt(run: StoredRun) -> list[Attempt]:
+    """Its hosts. Later attempts took no step, so their settings say nothing of the history."""
+    found, reached = run.latest, 0
+    for hosts in run.attempts.values():
+        starts = [reached, *(restore.step for restore in restores_of(hosts))]
+        reached = max(host.step for host in hosts)
+        stops = [*(restore.step_before for restore in restores_of(hosts)), reached]
+        if any(stop > start for start, stop in zip(starts, stops, strict=True)):
+            found = hosts
+    return found
 
 
 def _last_training_time(run: StoredRun) -> float:
@@ -78,14 +95,14 @@ def _last_training_time(run: StoredRun) -> float:
     for table, key in ((tables.EPISODES, "group"), (tables.VALUES, "name")):
         for part in run.parts:
             for columns, texts in read_table(part.path, table, ("time", key)):
-                trains = columns[key] != (texts.index("eval") if "eval" in texts else -1)
+                trains = ~np.isin(columns[key], np.flatnonzero([*map(is_evaluation, texts)]))
                 last = np.nanmax(columns["time"][trains], initial=last)
         if last:
             break
     return last
 
 
-def _restores(hosts: list[Attempt]) -> list[Restore]:
+def restores_of(hosts: list[Attempt]) -> list[Restore]:
     return max((host.restores for host in hosts), key=lambda each: len(each), default=[])
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..folder import saves, tables
-from ..summary import main_groups
+from ..summary import is_evaluation, main_groups
 from . import history
 from .reading import read_table, whole
 from .runs import StoredRun, worst_state
@@ -19,8 +19,7 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
     groups = _recent_groups(run) if brief else _groups(run, None)
     means = {name: mean for name, g in groups.items() if (mean := g["reward_mean"]) is not None}
     main = [means[name] for name in main_groups(means)]
-    checkpoints = [str(saves.directory(run.folder) / s.file) for s in saves.listing(run.folder)]
-    unused = next((restore for _, restore in history.unused_restores(run)), None)
+    unused = next(iter(history.unused_restores(run)), None)
     facts = {
         "name": manifest.name,
         "run_id": manifest.run_id,
@@ -35,6 +34,8 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
     }
     if brief:
         return facts
+    idle = history.unused_restores(run)
+    saved = {s: str(saves.directory(run.folder) / s.file) for s in saves.listing(run.folder)}
     return facts | {
         "groups": groups,
         "window": manifest.window,
@@ -42,7 +43,8 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
         "device": manifest.device,
         "git_revision": manifest.git_revision,
         "config": manifest.config,
-        "checkpoints": checkpoints,
+        "checkpoints": [*saved.values()],
+        "best_checkpoint": next(map(saved.get, saves.best_first([*saved])), None),
         "attempts": [
             {
                 "number": number,
@@ -51,6 +53,11 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
                 "ended": max(host.ended or host.started for host in hosts),
                 "hosts": {host.host: host.state for host in hosts},
                 "urls": [host.url for host in hosts if host.state == "running"],
+                "abandoned_steps": [
+                    [restore.step, restore.step_before]
+                    for restore in history.restores_of(hosts)
+                    if restore.step < restore.step_before and restore not in idle
+                ],
                 "error": next((host.error for host in hosts if host.error), None),
             }
             for number, hosts in run.attempts.items()
@@ -59,7 +66,7 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
 
 
 def _groups(run: StoredRun, last_bytes: int | None) -> dict[str, dict[str, Any]]:
-    along = "time" if history.unused_restores(run) else "step"
+    along = "time" if history.evaluations(run) else "step"
     groups = {}
     for name, (_, rewards) in history.curves(run, tables.EPISODES, last_bytes, along=along).items():
         finite = rewards[np.isfinite(rewards)]
@@ -76,7 +83,9 @@ def _recent_groups(run: StoredRun) -> dict[str, dict[str, Any]]:
     last_bytes, size = _TAIL_BYTES, max(tables.EPISODES.size(part.path) for part in run.parts)
     while last_bytes < size:
         groups = _groups(run, last_bytes)
-        counts = [groups[name]["episodes"] for name in main_groups(groups) if name != "eval"]
+        counts = [
+            groups[name]["episodes"] for name in main_groups(groups) if not is_evaluation(name)
+        ]
         if min(counts, default=0) >= run.manifest.window:
             return groups
         last_bytes *= 8

@@ -20,7 +20,7 @@ with needs("report"):
     from tqdm import tqdm
 
 Column = NDArray[np.float64]
-_TEXT_COLUMNS = ("group", "name", "uuid")
+TEXT_COLUMNS = ("group", "name", "uuid")
 _BLOCK_BYTES = 1 << 20
 
 
@@ -101,7 +101,7 @@ def read(
 
 def _with_marks(cells: dict[str, Any]) -> Iterator[str]:
     for name, column in cells.items():
-        if name not in _TEXT_COLUMNS:
+        if name not in TEXT_COLUMNS:
             for cell in column.filter(compute.match_substring_regex(column, "[.,]")):
                 yield cell.as_py().decode(errors="replace")
 
@@ -109,7 +109,7 @@ def _with_marks(cells: dict[str, Any]) -> Iterator[str]:
 def _piece(cells: dict[str, Any], mark: str, path: Path) -> Piece:
     piece = Piece({}, [])
     for name, column in cells.items():
-        if name in _TEXT_COLUMNS:
+        if name in TEXT_COLUMNS:
             encoded = column.fill_null(b"").dictionary_encode()
             piece.texts.extend(t.decode(errors="replace") for t in encoded.dictionary.to_pylist())
             piece.columns[name] = encoded.indices.to_numpy().astype(float)
@@ -163,5 +163,5 @@ def whole(pieces: Iterator[Piece], columns: Sequence[str]) -> Piece:
     for piece in pieces:
         renumbered = np.array([ids.setdefault(text, len(ids)) for text in piece.texts], float)
         for name, column in piece.columns.items():
-            parts[name].append(renumbered[column.astype(int)] if name in _TEXT_COLUMNS else column)
+            parts[name].append(renumbered[column.astype(int)] if name in TEXT_COLUMNS else column)
     return Piece({name: np.concatenate(parts.pop(name)) for name in columns}, list(ids))

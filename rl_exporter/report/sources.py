@@ -12,7 +12,7 @@ from ..folder.manifest import RunFolderError
 from . import experiments, history, runs
 from .dialect import sniff
 from .history import Curve, in_order
-from .reading import Column, NotNumbers, read, whole
+from .reading import TEXT_COLUMNS, Column, NotNumbers, read, whole
 from .runs import StoredRun
 
 _STEPS = ("timestep", "timesteps", "time_step", "step", "steps", "global_step", "total_timesteps")
@@ -56,7 +56,7 @@ def load(
                     stored.append(StoredRun(folder))
     for path, name in experiments.name_files([*files]).items():
         yield _from_files(name, files[path])
-    for run, name in zip(stored, experiments.name_runs([r.manifest for r in stored]), strict=True):
+    for run, name in zip(stored, experiments.name_runs(stored), strict=True):
         with guard:
             yield _from_run(run, name, values)
 
@@ -103,9 +103,10 @@ def _read_file(path: Path) -> dict[str, Column]:
     needed = (_first(_STEPS, found) or _first(_LENGTHS, found), _first(_REWARDS, found))
     if twice := [column for column in needed if found.count(column) > 1]:
         raise RunFolderError(f"{path} has the column {twice[0]} twice")
-    columns = [*dict.fromkeys([*needed, *(c for c in found if c and dialect.is_numeric(c))])]
+    others = [column for column in found if column and column not in TEXT_COLUMNS]
+    columns = [*dict.fromkeys([*needed, *filter(dialect.is_numeric, others)])]
     table = whole(read(path, dialect, columns), columns).columns
-    for column in filter(None, found):
+    for column in others:
         if column not in table and not dialect.cells(column):  # such as a loss during warm-up
             with contextlib.suppress(NotNumbers):
                 pair = (needed[1], column)

@@ -66,7 +66,7 @@ def _columns(run: StoredRun, table: Table) -> tuple[dict[str, Cells], list[Rows]
     part_of_row = np.arange(len(run.parts), dtype=np.int16).repeat(rows_by_part)
     several_hosts = sum(map(bool, rows_by_part)) > 1
     # Each host numbers its own episodes, and an evaluation after a restore uses numbers again.
-    renumber = several_hosts or bool(history.unused_restores(run))
+    renumber = several_hosts or bool(history.evaluations(run))
     keys = read["episode" if "episode" in read and not renumber else "time"]
     order = None if (keys[1:] >= keys[:-1]).all() else keys.argsort(kind="stable")
     if renumber and "episode" in read:

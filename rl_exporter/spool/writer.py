@@ -31,7 +31,8 @@ class Writer:
 
     `Recorder` does the appending for single records itself, since a call here would double their
     cost. The protocol: move `at` past the record, fill the rows, then publish `at`. A signal
-    handler that records in between then gets rows of its own.
+    handler that records before the last step then gets rows of its own. No branch or call may come
+    between reading a tag and filling the rows, since Python runs handlers at those.
     """
 
     __slots__ = (
@@ -163,7 +164,8 @@ class Writer:
         pool, cells, now = self._pool, self.cells, time.monotonic()
         if self._slot is None or pool.spool is None or now < self._retry_at:
             return False
-        if self.end:  # a signal handler may have come between a record and its publication
+        # A signal handler may have come between a record and its publication.
+        if 0 < self.at <= self.end:
             self.published[0] = self.at
         size = min(max(2 * self.end, _FIRST_SEGMENT_BYTES), _LARGEST_SEGMENT_BYTES)
         size = max(size, needed + rows.ROW_BYTES)
@@ -172,9 +174,11 @@ class Writer:
         try:
             if pool.board.ending():
                 raise OSError("the run is closed")
-            if pool.spool.backlog_bytes() + size > MAX_BACKLOG_BYTES:
+            if (backlog := pool.spool.backlog_bytes()) + size > MAX_BACKLOG_BYTES:
                 raise OSError(f"{MAX_BACKLOG_BYTES >> 20} MiB are waiting to be written")
-            spare = pool.spool.take_spare(*place) if fast and size <= spares.SPARE_BYTES else None
+            # Spares are larger, so a thousand writers can't each have one.
+            fits = size <= spares.SPARE_BYTES and backlog < MAX_BACKLOG_BYTES / 4
+            spare = pool.spool.take_spare(*place) if fast and fits else None
             segment = spare or pool.spool.create_segment(*place, size)
         except OSError as error:
             self._retry_at = time.monotonic() + _RETRY_SECONDS

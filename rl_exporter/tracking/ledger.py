@@ -10,6 +10,7 @@ from .. import arguments
 from ..recorder import Recorder
 from ..spool import rows
 from ..spool.rows import Rows
+from ..summary import is_evaluation
 
 _FEW = 8
 
@@ -22,7 +23,7 @@ class Naming:
     def __init__(self, group: str, gamma: float | None) -> None:
         self.group = arguments.text("group", group)
         self.gamma = None if gamma is None else arguments.share("gamma", gamma)
-        self.counts_steps = self.group != "eval"
+        self.counts_steps = not is_evaluation(self.group)
         prefix = self.group[: arguments.MAX_NAME_LENGTH - 20]
         self.discounted, self.success = f"{prefix}/discounted_return", f"{prefix}/success"
 

@@ -57,7 +57,7 @@ class Tracker:
         if self._blocks and deferred.is_on_gpu(mask):
             self._check_shape("mask", mask.shape)
         elif mask is not None:
-            mask = self._on_host("mask", mask)
+            mask = self._on_host("mask", mask).astype(bool)
         if self._blocks:
             self._blocks.reset(mask)
         else:

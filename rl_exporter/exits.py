@@ -1,0 +1,98 @@
+"""How the program ended, and which runs the failing code was holding."""
+
+import functools
+import sys
+import threading
+import traceback
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any, NamedTuple, NoReturn
+
+_SMALL = 1000  # items of a container that is searched for runs
+_LONGEST_CHAIN = 20
+
+
+class Ending(NamedTuple):
+    state: str  # finished, failed or interrupted
+    error: str | None = None
+
+
+class Suspect:
+    """A base for what `Cause` looks for."""
+
+
+class Cause(NamedTuple):
+    """It keeps no exception or frame, which would keep the program's variables alive."""
+
+    ending: Ending
+    suspects: list[Any]
+
+
+def ending_for(error: BaseException | None) -> Ending:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return Ending("finished")
+    causes = [*_chain(error)] if isinstance(error, SystemExit) else [error]
+    if any(isinstance(cause, KeyboardInterrupt) for cause in causes):
+        return Ending("interrupted")
+    shown = next((cause for cause in causes if not isinstance(cause, SystemExit)), error)
+    return Ending("failed", "".join(traceback.format_exception_only(shown)).strip()[:1000])
+
+
+def cause_of(error: BaseException | None, callers: Iterable[FrameType] = ()) -> Cause:
+    unwound = (f for each in _chain(error) for f, _ in traceback.walk_tb(each.__traceback__))
+    # Not the wrapper's own frame: a copy of its variables would hold the error in a cycle.
+    frames = (frame for frame in (*callers, *unwound) if frame.f_globals is not globals())
+    held = (value for frame in frames for value in _held_by(frame))
+    return Cause(ending_for(error), [value for value in held if issubclass(type(value), Suspect)])
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(_LONGEST_CHAIN):
+        if error is not None:
+            yield error
+            error = error.__context__
+
+
+def _held_by(frame: FrameType) -> Iterator[object]:
+    for value in list(frame.f_locals.values()):
+        yield value
+        if type(value) in (list, tuple, dict) and len(value) <= _SMALL:
+            yield from list(value.values() if type(value) is dict else value)
+
+
+uncaught_exits: list[Cause] = []  # the one that ended the program, then any in its context
+
+
+class _Witness:
+    """Goes with a SystemExit. Only one that nothing caught is freed with no frame left."""
+
+    def __init__(self, cause: Cause) -> None:
+        self._cause = cause
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing() and sys._getframe().f_back is None:
+            uncaught_exits.append(self._cause)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()  # a pool may send the exception to another process
+
+
+@functools.cache
+def watch_exits() -> None:
+    """Wraps `sys.exit`, since Python tells no exit hook the code. Hydra, Click and argparse turn
+    a failure into that call."""
+    original = sys.exit
+
+    @functools.wraps(original)
+    def exit(code: Any = None, /) -> NoReturn:
+        try:
+            original(code)
+        except SystemExit as error:
+            if threading.current_thread() is threading.main_thread():
+                callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+                vars(error)["_rl_exporter"] = _Witness(
+                    cause_of(error, callers) if error.code else cause_of(None)
+                )
+            raise
+
+    sys.exit = exit
