@@ -1,3 +1,5 @@
+import contextlib
+import gc
 import json
 import math
 import shutil
@@ -18,7 +20,7 @@ from rl_exporter.folder import recovery
 
 pytest.importorskip("pyarrow")
 
-from rl_exporter.report import figure, sources
+from rl_exporter.report import figure, reading, sources
 
 
 @pytest.fixture
@@ -299,6 +301,16 @@ def test_csv_files_as_people_save_them(saved):
     assert {n: [list(c) for c in curve] for n, curve in source.values.items()} == {
         "loss": [[1000, 3000], [0.25, 0.001]]
     }
+
+
+@pytest.mark.parametrize("saved", [PLAIN.encode(), PLAIN.encode("utf-16"), b"step,r\n1,2,3\n"])
+def test_no_thread_holds_a_file_once_it_is_read(saved, monkeypatch):
+    """Arrow's would abort the process if they freed it while Python was exiting."""
+    monkeypatch.setattr(reading, "_RELEASE_SECONDS", 1000)
+    Path("log.csv").write_bytes(saved)
+    with contextlib.suppress(ValueError):
+        list(sources.load(Path("log.csv")))
+    assert not [each for each in gc.get_objects() if type(each) is reading._Span]
 
 
 def test_runs_with_other_hyperparameters_are_not_seeds(start):

@@ -1,6 +1,8 @@
 """Reads CSV files in pieces of bounded size, with PyArrow."""
 
 import io
+import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +24,7 @@ with needs("report"):
 Column = NDArray[np.float64]
 TEXT_COLUMNS = ("group", "name", "uuid")
 _BLOCK_BYTES = 1 << 20
+_RELEASE_SECONDS = 2
 
 
 class NotNumbers(RunFolderError):
@@ -68,35 +71,43 @@ def read(
     if not any(dialect.sample):
         return
     names = {column: str(dialect.columns.index(column)) for column in columns}
-    blank = f' \t"{dialect.delimiter}'
+    released = threading.Event()
     with path.open("rb") as file, progress(path.name, stop - start) as bar:
         file.seek(start)
         try:
-            for batch in pyarrow.csv.open_csv(
-                _Span(file, stop, bar),
-                pyarrow.csv.ReadOptions(
-                    block_size=_BLOCK_BYTES,
-                    skip_rows=0 if start else dialect.skip_lines,
-                    column_names=[str(index) for index in range(len(dialect.columns))],
-                    encoding=dialect.encoding.removesuffix("-sig"),
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=dialect.delimiter,
-                    newlines_in_values=True,
-                    invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
-                ),
-                pyarrow.csv.ConvertOptions(
-                    include_columns=list(names.values()),
-                    column_types=dict.fromkeys(names.values(), pyarrow.binary()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            ):
+            for batch in _batches(_Span(file, stop, bar, released), dialect, [*names.values()]):
                 cells = {column: batch.column(name) for column, name in names.items()}
                 mark = mark or decimal_mark(path, dialect.delimiter, _with_marks(cells))
                 yield _piece(cells, mark or ".", path)
         except (pyarrow.ArrowInvalid, UnicodeError) as error:
+            error.__traceback__ = None  # it holds the span
             raise RunFolderError(f"{path}: {error}") from None
+        finally:
+            # A thread of Arrow's frees the span. If Python is exiting by then, the process aborts.
+            released.wait(_RELEASE_SECONDS)
+
+
+def _batches(span: "_Span", dialect: Dialect, names: list[str]) -> Any:
+    return pyarrow.csv.open_csv(
+        span,
+        pyarrow.csv.ReadOptions(
+            block_size=_BLOCK_BYTES,
+            skip_rows=0 if span.start else dialect.skip_lines,
+            column_names=[str(index) for index in range(len(dialect.columns))],
+            encoding=dialect.encoding.removesuffix("-sig"),
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.delimiter,
+            newlines_in_values=True,
+            invalid_row_handler=span.judge_row,
+        ),
+        pyarrow.csv.ConvertOptions(
+            include_columns=names,
+            column_types=dict.fromkeys(names, pyarrow.binary()),
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
 
 
 def _with_marks(cells: dict[str, Any]) -> Iterator[str]:
@@ -141,10 +152,18 @@ def _numbers(cells: Any, mark: str) -> Any:
 
 
 class _Span(io.RawIOBase):
-    """A file up to an offset, which moves a progress bar as it is read."""
+    """A file up to an offset, which moves a progress bar. Arrow holds no other Python object."""
 
-    def __init__(self, file: io.BufferedReader, stop: int, bar: Any) -> None:
+    def __init__(
+        self, file: io.BufferedReader, stop: int, bar: Any, released: threading.Event
+    ) -> None:
+        self.start = file.tell()
         self._file, self._stop, self._bar = file, stop, bar
+        weakref.finalize(self, released.set)
+
+    def judge_row(self, row: Any) -> str:
+        """One that has the wrong number of cells."""
+        return "error" if row.text.strip(' \t",;|') else "skip"
 
     def readable(self) -> bool:
         return True
