@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import prometheus_client
+import psutil
 
 import rl_exporter
 from rl_exporter import start_exporter
@@ -130,6 +131,24 @@ def pauses():
     yield Row("the same with nothing recorded", worst_pause(lambda: None), {})
 
 
+def keeping_up(records=4_000_000):
+    """How fast a backlog reaches the CSV file while a thread never lets go of the GIL."""
+    process = psutil.Process()
+    with start_exporter("backlog") as run:
+        before, began = process.memory_info(), time.perf_counter()
+        for index in range(records):
+            run.step()
+            run.log(error=index / 7)
+        peak = 0
+        while run._pool.spool.backlog_bytes() > 4 * 2**20:
+            spin()
+            now = process.memory_info()
+            peak = max(peak, now.rss - now.shared - (before.rss - before.shared))
+        rate = records / (time.perf_counter() - began)
+    yield Row("values written beside a busy thread", rate, {}, "", "a second")
+    yield Row("the same: more memory meanwhile", peak / 2**20, {}, "", "MiB")
+
+
 def long_run():
     """In a process of its own, which has loaded nothing else."""
     program = Path(__file__).with_name("long_run.py")
@@ -142,5 +161,5 @@ def long_run():
 
 
 def measure():
-    for part in (start_up, scrapes, scrapes_with_workers, pauses, long_run):
+    for part in (start_up, scrapes, scrapes_with_workers, pauses, keeping_up, long_run):
         yield from part()

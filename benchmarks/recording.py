@@ -85,7 +85,7 @@ def calling_thread(run, where="", kinds=KINDS):
             ("`episode()`", episode(x, n), "6x prometheus_client"),
             ("`log()` of five", log(x), "4x prometheus_client"),
         ):
-            costs = per_call(statements, names)
+            costs = per_call(statements, names, rounds=100 if target and plain else 25)
             rows.append(row(f"{case}, {kind}{where}", costs, target * plain))
     return rows
 

@@ -22,7 +22,7 @@ from rl_exporter.integrations.sb3 import ExporterCallback
 from .background import scraped
 from .harness import Row
 
-STEPS, RACES = 16_384, 8
+STEPS, RACES = 16_384, 12
 
 
 def train(monitored, ready, seconds):
@@ -42,14 +42,16 @@ def train(monitored, ready, seconds):
         seconds.value = time.perf_counter() - before
 
 
-def slowdown(monitored):
+def slowdown(monitored, place):
     """Of a training that may be monitored, against one that isn't, in percent."""
     context = multiprocessing.get_context("forkserver")  # so that both have one memory layout
     context.set_forkserver_preload([__name__])
     ready, seconds = context.Barrier(2), [context.Value("d") for _ in range(2)]
     racers = [
         context.Process(target=train, args=(watched, ready, result))
-        for watched, result in zip((monitored, False), seconds, strict=True)
+        for watched, result in zip(
+            ((monitored, False), (False, monitored))[place], seconds, strict=True
+        )
     ]
     for racer in racers:
         racer.start()
@@ -61,12 +63,12 @@ def slowdown(monitored):
                 for thread in psutil.Process(racer.pid).threads():
                     os.sched_setaffinity(thread.id, [core])
         time.sleep(0.1)
-    return 100 * (seconds[0].value / seconds[1].value - 1)
+    return 100 * (seconds[place].value / seconds[1 - place].value - 1)
 
 
 def measure():
     for case, monitored in (("scraped each second", True), ("unmonitored, as a control", False)):
-        slowdowns = [slowdown(monitored) for _ in range(RACES)]
+        slowdowns = [slowdown(monitored, race % 2) for race in range(RACES)]
         error = statistics.stdev(slowdowns) / RACES**0.5
         case = f"SB3 PPO's slowdown, {case} (standard error {error:.2f})"
         yield Row(case, statistics.mean(slowdowns), {}, "1%" * monitored, "%")

@@ -99,50 +99,43 @@ class Recorder:
         `group` is a skill, a task or "eval". This call counts no steps.
         """
         if (
-            (
-                type(reward) is float
-                or type(reward) in PLAIN_NUMBERS
-                or type(reward := _unboxed(reward)) in PLAIN_NUMBERS
-            )
-            and (
-                length is None
-                or (
-                    (type(length) is int or type(length := _unboxed(length)) is int)
-                    and length >= 0
-                    and length <= MAX_LENGTH
-                )
-            )
-            and (duration is None or (type(duration) is float and 0.0 <= duration < inf))
+            type(reward) is not float
+            and type(reward) not in PLAIN_NUMBERS
+            and type(reward := _unboxed(reward)) not in PLAIN_NUMBERS
         ):
-            steps = nan if length is None else length
-            seconds = nan if duration is None else duration
-            now = monotonic()
+            return self._check_episode(reward, length, group, duration)
+        steps: Any
+        if type(length) is int and length >= 0 and length <= MAX_LENGTH:
+            steps = length
+        elif length is None:
+            steps = nan
+        elif not (type(steps := _unboxed(length)) is int and 0 <= steps <= MAX_LENGTH):
+            return self._check_episode(reward, length, group, duration)
+        if duration is None:
+            seconds = nan
+        elif type(duration) is float and 0.0 <= duration < inf:
+            seconds = duration
+        else:
+            return self._check_episode(reward, length, group, duration)
+        now = monotonic()
+        try:
+            writer = self._local.writer
+            if now > writer.cells[FRESH_UNTIL]:
+                writer.refresh()
+            step = writer.counter.steps + writer.others
+            tag = writer.groups[group]
+            at = writer.at
+            writer.at = at + ROW_BYTES
             try:
-                writer = self._local.writer
-                if now > writer.cells[FRESH_UNTIL]:
-                    writer.refresh()
-                tag = writer.groups[group]
-                at = writer.at
-                writer.at = at + ROW_BYTES
-                try:
-                    _pack_row(
-                        writer.segment,
-                        at,
-                        tag,
-                        now,
-                        writer.counter.steps + writer.others,
-                        reward,
-                        steps,
-                        seconds,
-                    )
-                except _UNPACKABLE:
-                    writer.at = at
-                    raise
-                writer.published[0] = writer.at
-                writer.cells[EPISODES] = writer.episodes = writer.episodes + 1.0
-                return
-            except _NOT_READY:
-                pass
+                _pack_row(writer.segment, at, tag, now, step, reward, steps, seconds)
+            except _UNPACKABLE:
+                writer.at = at
+                raise
+            writer.published[0] = writer.at
+            writer.cells[EPISODES] = writer.episodes = writer.episodes + 1.0
+            return
+        except _NOT_READY:
+            pass
         self._check_episode(reward, length, group, duration)
 
     def _check_episode(self, reward: Any, length: Any, group: str, duration: Any) -> None:

@@ -1,8 +1,11 @@
 """The spool under load: fast writers, many small files, and a reader that must wait."""
 
 import os
+import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -26,19 +29,19 @@ def rewards_of(batches):
     return np.concatenate([batch.episodes[:, rows.REWARD] for batch in batches]).tolist()
 
 
-def test_batches_grow_while_the_reader_waits(spool):
-    """As it does for the GIL. With batches of one size, it fell behind until records were lost."""
+def test_batches_grow_only_beside_a_thread_that_hogs_the_gil(spool):
+    """With batches of one size, the reader fell behind until records were lost."""
     recorder = Recorder(spool.path)
     for first in range(0, 600_000, 1000):
         recorder.episodes(range(first, first + 1000))
-    batches, cpu = [], time.thread_time()
-    for batch in Reader(spool).drain():
-        batches.append(batch)
-        time.sleep(0.1 + 4 * (time.thread_time() - cpu))
-        cpu = time.thread_time()
-    assert rewards_of(batches) == list(range(600_000))
-    assert len(batches) < 8
-    assert max(len(batch.episodes) for batch in batches) <= 2**18
+    beside_a_slow_disk = [time.sleep(0.01) or batch for batch in islice(Reader(spool).drain(), 9)]
+    assert statistics.median(len(batch.episodes) for batch in beside_a_slow_disk) <= 2**13
+    with ThreadPoolExecutor() as threads:
+        reading = threads.submit(list, Reader(spool).drain())
+        while not reading.done():
+            pass
+    assert rewards_of(reading.result()) == list(range(600_000))
+    assert 2**16 < max(len(batch.episodes) for batch in reading.result()) <= 2**18
 
 
 def test_a_batch_takes_many_small_files_of_several_writers_in_order(spool):

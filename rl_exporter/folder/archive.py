@@ -140,6 +140,9 @@ class Archive:
         count = max(_PIECE_ROWS, len(table) // _MOST_PIECES)
         for at in range(0, len(table), count):
             self.pieces_begun += 1
+            # A small write is over before the waiting thread has woken to take the GIL.
+            if at and count < 4 * _PIECE_ROWS:
+                time.sleep(1e-5)
             yield columns[:, at : at + count].tolist()
 
     def _when(self, columns: list[list[float]]) -> tuple[Iterator[str], Iterator[str]]:

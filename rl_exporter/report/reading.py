@@ -178,9 +178,10 @@ class _Span(io.RawIOBase):
 def whole(pieces: Iterator[Piece], columns: Sequence[str]) -> Piece:
     """All the pieces as one."""
     ids: dict[str, int] = {}
-    parts: dict[str, list[Column]] = {name: [np.empty(0)] for name in columns}
+    buffers = {name: bytearray() for name in columns}  # these grow in place, unlike arrays
     for piece in pieces:
         renumbered = np.array([ids.setdefault(text, len(ids)) for text in piece.texts], float)
         for name, column in piece.columns.items():
-            parts[name].append(renumbered[column.astype(int)] if name in TEXT_COLUMNS else column)
-    return Piece({name: np.concatenate(parts.pop(name)) for name in columns}, list(ids))
+            numbers = renumbered[column.astype(int)] if name in TEXT_COLUMNS else column
+            buffers[name] += numbers.tobytes()
+    return Piece({name: np.frombuffer(buffer) for name, buffer in buffers.items()}, list(ids))

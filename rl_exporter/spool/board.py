@@ -75,7 +75,7 @@ def allocate(path: Path, size: int) -> mmap.mmap:
 
 
 def map_file(path: Path) -> mmap.mmap:
-    with path.open("r+b") as file:
+    with path.open("r+b", buffering=0) as file:
         return mmap.mmap(file.fileno(), 0)
 
 

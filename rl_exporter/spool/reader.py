@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from .batch import Batch, Chunk, decode
 from .store import Spool
 
 _FEWEST_ROWS, _MOST_ROWS = 2**13, 2**18  # in a batch
+_FAR_BEHIND_SECONDS = 10
 _SEGMENTS_AT_ONCE = 64
 _MAX_MAPPED = 64  # each mapping holds a file descriptor, so the other writers' files are copied
 
@@ -61,13 +63,14 @@ class Reader:
             if chunks:
                 yield decode(chunks)
             if horizon < math.inf:
-                self._resize(time.monotonic() - began, time.thread_time() - cpu_before)
+                waited = time.monotonic() - began > 3 * (time.thread_time() - cpu_before)
+                self._resize(waited and (began - horizon > _FAR_BEHIND_SECONDS or _gil_is_hogged()))
 
-    def _resize(self, seconds: float, cpu_seconds: float) -> None:
+    def _resize(self, grow: bool) -> None:
         """Beside a busy thread, each NumPy or system call waits 5 ms for the GIL, whatever its
-        size. So batches grow while most of their time goes on waiting."""
-        factor = 4 if seconds > 3 * cpu_seconds else 0.5
-        self._batch_rows = int(min(max(self._batch_rows * factor, _FEWEST_ROWS), _MOST_ROWS))
+        size. Larger batches make up for that, but cost memory."""
+        rows_wanted = self._batch_rows * 4 if grow else self._batch_rows // 2
+        self._batch_rows = min(max(rows_wanted, _FEWEST_ROWS), _MOST_ROWS)
 
     def _read(self) -> tuple[list[Chunk], float]:
         """The next rows, and the time up to which no writer has any more."""
@@ -77,17 +80,19 @@ class Reader:
             if first := next(parts, None):
                 waiting[slot] = itertools.chain([first], parts), int(opened)
 
-        taken = {}
-        horizon = math.inf
+        taken, reached = {}, {}
         for slot, (unread, opened) in waiting.items():
             some = itertools.islice(unread, max(_SEGMENTS_AT_ONCE // len(waiting), 1))
             taken[slot], cut = _first_rows(some, max(self._batch_rows // len(waiting), 256))
             if cut or taken[slot][-1].segment.number + 1 < opened:
-                horizon = min(horizon, max(part.times().max() for part in taken[slot]))
+                latest = (part.times().max() for part in reversed(taken[slot]))
+                reached[slot] = next(filter(None, latest), 0.0)  # a part may hold only a definition
+        horizon = min(reached.values(), default=math.inf)
 
         chunks = []
         for slot, share in taken.items():
-            for segment, start, stop in share if len(taken) == 1 else _until(share, horizon):
+            whole = reached.get(slot, math.inf) == horizon
+            for segment, start, stop in share if whole else _until(share, horizon):
                 chunks.append(Chunk(segment.rows, start, stop, segment.definitions))
                 self.positions[slot] = Position(segment.number, stop)
         return chunks, horizon
@@ -134,6 +139,16 @@ class Reader:
         self._mapped = {}
 
 
+def _gil_is_hogged() -> bool:
+    """Twice over, since once may be the scheduler's doing."""
+    for _ in range(2):
+        before = time.monotonic()
+        time.sleep(1e-5)
+        if time.monotonic() - before < sys.getswitchinterval():
+            return False
+    return True
+
+
 def _as_rows(memory: Any) -> rows.Rows:
     return np.frombuffer(memory, np.float64).reshape(-1, rows.WIDTH)
 
@@ -152,7 +167,7 @@ def _first_rows(parts: Iterator[_Unread], count: int) -> tuple[list[_Unread], bo
 def _until(parts: list[_Unread], horizon: float) -> Iterator[_Unread]:
     """Up to the first record that is later."""
     for part in parts:
-        if horizon < math.inf and len(later := np.flatnonzero(part.times() > horizon)):
+        if len(later := np.flatnonzero(part.times() > horizon)):
             yield part._replace(stop=part.start + int(later[0]))
             return
         yield part

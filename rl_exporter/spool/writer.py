@@ -177,7 +177,7 @@ class Writer:
             if (backlog := pool.spool.backlog_bytes()) + size > MAX_BACKLOG_BYTES:
                 raise OSError(f"{MAX_BACKLOG_BYTES >> 20} MiB are waiting to be written")
             # Spares are larger, so a thousand writers can't each have one.
-            fits = size <= spares.SPARE_BYTES and backlog < MAX_BACKLOG_BYTES / 4
+            fits = size <= spares.SPARE_BYTES and backlog < MAX_BACKLOG_BYTES / 2
             spare = pool.spool.take_spare(*place) if fast and fits else None
             segment = spare or pool.spool.create_segment(*place, size)
         except OSError as error:
