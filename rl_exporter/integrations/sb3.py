@@ -1,6 +1,7 @@
 """Stable-Baselines3: one callback, and a model's state for `run.checkpoints()`."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -89,10 +90,10 @@ class ExporterCallback(BaseCallback):
             )
             return True
         self._run.step(len(dones))
-        for index in dones.nonzero()[0]:
+        for info in itertools.compress(infos, dones.tolist()):
             # A lost life is a done with no episode.
-            if episode := infos[index].get("episode"):
-                _record_episode(self._run, _TRAIN, episode["r"], episode["l"], infos[index])
+            if episode := info.get("episode"):
+                _record_episode(self._run, _TRAIN, episode["r"], episode["l"], info)
         return True
 
     def _on_rollout_end(self) -> None:
