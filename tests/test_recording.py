@@ -307,3 +307,9 @@ def test_recording_after_close_warns_once_and_raises_nothing(run, caplog):
     assert len(warnings(caplog)) == 1
     assert column(run, "reward") == [1]
     assert run.summary().state == "finished"
+
+
+def test_a_tuple_is_no_name_even_if_its_item_is(run):
+    run.log(loss=1)
+    with pytest.raises(TypeError, match=r"^a logged name "):
+        run.log({("loss",): 2})

@@ -105,16 +105,15 @@ class Writer:
 
     def layout(self, names: tuple[str, ...], records: int = 1) -> Layout | None:
         """Make room for records of values and give their layout, or count them as dropped."""
-        if (layout := self.layouts.get(names)) and self.at + records * layout[1] <= self.end:
+        key = names[0] if len(names) == 1 else names  # as `Recorder.log` looks it up
+        if (layout := self.layouts.get(key)) and self.at + records * layout[1] <= self.end:
             return layout
         record = rows.record_struct(len(names))
         with _Aside(self._pool):
             tag = self._define(rows.VALUES, names, records * record.size, records * len(names))
             if tag is None:
                 return None
-            self.layouts[names] = layout = (tag, record.size, record.pack_into)
-            if len(names) == 1:
-                self.layouts[names[0]] = layout
+            self.layouts[key] = layout = (tag, record.size, record.pack_into)
         return layout
 
     def append_episodes(self, group: str, table: rows.Rows) -> None:
