@@ -29,7 +29,7 @@ MAX_EPISODES_AT_ONCE = 5_000_000
 _MAX_CACHED_PHASES = 1000
 _ONE = 1
 _PLAIN_COUNT = 2**29  # small enough for the interpreter's fast comparison
-_pack_row = rows.record_struct(3).pack_into
+_pack_episode = rows.record_struct(3).pack_into
 _UNPACKABLE = (struct.error, OverflowError)  # the segment is full, or a number is too large
 _NOT_READY = (AttributeError, KeyError, TypeError, *_UNPACKABLE)  # or no writer, or a new name
 
@@ -127,7 +127,7 @@ class Recorder:
             at = writer.at
             writer.at = at + ROW_BYTES
             try:
-                _pack_row(writer.segment, at, tag, now, step, reward, steps, seconds)
+                _pack_episode(writer.segment, at, tag, now, step, reward, steps, seconds)
             except _UNPACKABLE:
                 writer.at = at
                 raise
@@ -243,7 +243,7 @@ class Recorder:
             names = tuple(arguments.text("a logged name", name) for name in names)
         if any(map(deferred.is_on_gpu, values.values())):
             return self._log_when_copied(dict(zip(names, values.values(), strict=True)), step)
-        plain = _plain_values(values)
+        plain = [arguments.number(name, value) for name, value in values.items()]
         if writer.layout(names) is not None:
             self.log(dict(zip(names, plain, strict=True)))
 
@@ -278,10 +278,6 @@ def _unboxed(value: Any) -> Any:
         return value.item() if getattr(value, "is_cpu", False) else value
     except RuntimeError:  # it has more than one element
         return value
-
-
-def _plain_values(values: Mapping[str, Any]) -> list[float]:
-    return [arguments.number(name, value) for name, value in values.items()]
 
 
 def _check_shapes(rewards: tuple[int, ...], lengths: tuple[int, ...] | None) -> None:

@@ -41,7 +41,8 @@ def test_a_flood_of_episodes_is_averaged(start):
     assert rewards == pytest.approx(steps, abs=100)
 
 
-def test_an_evaluation_of_a_checkpoint_drops_nothing(start):
+@pytest.fixture
+def saved_at_step_1_of_3(start):
     pytest.importorskip("torch")
     run = start(tensorboard=True)
     checkpoints = run.checkpoints({})
@@ -50,6 +51,11 @@ def test_an_evaluation_of_a_checkpoint_drops_nothing(start):
         run.episode(reward)
         if reward == 1:
             checkpoints.save()
+    return run, checkpoints
+
+
+def test_an_evaluation_of_a_checkpoint_drops_nothing(saved_at_step_1_of_3):
+    run, checkpoints = saved_at_step_1_of_3
     checkpoints.restore("best")
     run.episode(9, group="eval")
     events = read(run)
@@ -57,15 +63,8 @@ def test_an_evaluation_of_a_checkpoint_drops_nothing(start):
     assert points(events, "reward/eval") == [(1, 9)]
 
 
-def test_a_restore_replaces_the_abandoned_pass(start):
-    pytest.importorskip("torch")
-    run = start(tensorboard=True)
-    checkpoints = run.checkpoints({})
-    for reward in (1, 2, 3):
-        run.step()
-        run.episode(reward)
-        if reward == 1:
-            checkpoints.save()
+def test_a_restore_replaces_the_abandoned_pass(saved_at_step_1_of_3):
+    run, checkpoints = saved_at_step_1_of_3
     checkpoints.restore()
     run.step()
     run.episode(9)

@@ -32,9 +32,13 @@ class Ranks:
         self._group.allreduce([shared], distributed.ReduceOp.MAX).wait()
         return int(shared)
 
+    def first(self, fault: _Item) -> _Item | None:
+        """That of the first rank that has one, on every rank."""
+        return next(filter(None, self.gather(fault)), None)
+
     def raise_together(self, failure: Exception | None) -> None:
         """Every rank raises if any failed, so that they stay in step."""
-        if failure := next(filter(None, self.gather(failure)), None):
+        if failure := self.first(failure):
             raise failure
 
     def gather(self, item: _Item) -> list[_Item]:

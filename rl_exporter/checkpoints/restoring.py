@@ -41,7 +41,7 @@ def first_good(paths: list[Path], ranks: Ranks) -> Loaded:
             loaded = _read(path, ranks.rank)
         except storage.Damaged as damaged:
             fault = str(damaged)
-        fault = next(filter(None, ranks.gather(fault)), None)
+        fault = ranks.first(fault)
         if loaded and not fault:
             for skipped in faults:
                 logger.warning("rl-exporter: %s. Restoring %s instead", skipped, path.name)
@@ -65,7 +65,7 @@ def load(loaded: Loaded, current: Mapping[str, Any], ranks: Ranks) -> None:
             problems += objects.mismatches(name, value, saved[name])
         else:
             problems.append(f"{name} is not in the checkpoint")
-    if problems := next(filter(None, ranks.gather(problems)), []):
+    if problems := ranks.first(problems) or []:
         more = len(problems) - _MISMATCHES_SHOWN
         shown = "; ".join(problems[:_MISMATCHES_SHOWN]) + (f"; and {more} more" if more > 0 else "")
         raise CheckpointError(f"{loaded.path} doesn't fit, so nothing was restored: {shown}")

@@ -57,7 +57,7 @@ def surviving_stretches(run: StoredRun) -> list[Stretch]:
 @functools.lru_cache(1)
 def evaluations(run: StoredRun) -> list[Stretch]:
     """What followed each restore that no training did, as when the best is restored to be tried."""
-    restores = [(n, restore) for n, hosts in run.attempts.items() for restore in restores_of(hosts)]
+    restores = _all_restores(run)
     ends = [(restore.time - _CLOCK_SLACK, restore.step_before) for _, restore in restores[1:]]
     if run.state != "running":
         ends.append((math.inf, max((host.step for host in run.latest), default=0)))
@@ -73,7 +73,7 @@ def evaluations(run: StoredRun) -> list[Stretch]:
 def unused_restores(run: StoredRun) -> list[Restore]:
     """Those that only evaluations followed. They abandon nothing."""
     idle = [stretch.restore for stretch in evaluations(run)]
-    restores = [restore for hosts in run.attempts.values() for restore in restores_of(hosts)]
+    restores = [restore for _, restore in _all_restores(run)]
     return [*itertools.takewhile(idle.__contains__, reversed(restores))][::-1]
 
 
@@ -100,6 +100,11 @@ def _last_training_time(run: StoredRun) -> float:
         if last:
             break
     return last
+
+
+def _all_restores(run: StoredRun) -> list[tuple[int, Restore]]:
+    """In order, each with its attempt."""
+    return [(n, restore) for n, hosts in run.attempts.items() for restore in restores_of(hosts)]
 
 
 def restores_of(hosts: list[Attempt]) -> list[Restore]:

@@ -19,7 +19,8 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
     groups = _recent_groups(run) if brief else _groups(run, None)
     means = {name: mean for name, g in groups.items() if (mean := g["reward_mean"]) is not None}
     main = [means[name] for name in main_groups(means)]
-    unused = next(iter(history.unused_restores(run)), None)
+    idle = history.unused_restores(run)
+    unused = idle[0] if idle else None
     facts = {
         "name": manifest.name,
         "run_id": manifest.run_id,
@@ -34,7 +35,6 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
     }
     if brief:
         return facts
-    idle = history.unused_restores(run)
     saved = {s: str(saves.directory(run.folder) / s.file) for s in saves.listing(run.folder)}
     return facts | {
         "groups": groups,
