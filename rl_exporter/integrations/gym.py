@@ -55,7 +55,11 @@ class WatchedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._restart()
             return result
         if type(reward) is not float:
-            reward = arguments.number("the environment's reward", reward)
+            # arguments.number checks this too, but calling it adds a fifth to a step.
+            plain = type(reward) in arguments.PLAIN_NUMBERS
+            reward = (
+                float(reward) if plain else arguments.number("the environment's reward", reward)
+            )
         self._reward += reward
         if self._gamma:
             self._discounted += reward * self._gamma**self._length
