@@ -4,8 +4,6 @@ import csv
 import json
 import os
 import re
-import shutil
-import subprocess
 import time
 import urllib.request
 from pathlib import Path
@@ -71,17 +69,6 @@ def spools():
 
 def warnings(caplog):
     return [record.getMessage() for record in caplog.records if record.name == "rl_exporter"]
-
-
-def with_own_mounts(*mounts):
-    """A prefix for a command: it runs with a fresh tmpfs, of that size, on each folder."""
-    steps = [
-        f"mount -t tmpfs -o size={size},mode=700 tmpfs {folder} && " for folder, size in mounts
-    ]
-    prefix = ["unshare", "-rm", "sh", "-c", "".join(steps) + 'exec "$@"', "sh"]
-    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
-        unavailable("can't make a mount namespace")
-    return prefix
 
 
 def samples_in(page):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from disks import with_own_disks, with_own_mounts
 from helpers import (
     Scrape,
     column,
@@ -21,7 +22,6 @@ from helpers import (
     run_json,
     spools,
     warnings,
-    with_own_mounts,
 )
 
 from rl_exporter.folder import recovery, tables
@@ -347,6 +347,25 @@ def test_a_write_that_hangs_and_recovers(run, caplog):
     eventually(lambda: len(rows(run)) == 40)
     assert column(run, "reward") == list(range(40))
     assert len(warnings(caplog)) == 1
+
+
+def test_training_and_scrapes_go_on_while_the_run_folder_s_disk_is_frozen(script):
+    os.mkdir("runs")
+    disk = with_own_disks(("runs", "16m")) or pytest.skip("needs root and loop devices")
+    source = """
+        from disks import frozen
+        from helpers import Scrape, column
+        run = start_exporter("test")
+        with frozen("runs", 10) as freezer:
+            for reward in range(30):
+                run.episode(reward)
+                assert Scrape(run)("rl_episodes_total") == reward + 1
+                time.sleep(0.1)
+            assert freezer.poll() is None and len(column(run, "reward")) < 30
+        run.close()
+        assert column(run, "reward") == list(range(30))
+    """
+    script(source, before=disk).finish()
 
 
 def test_exit_does_not_wait_for_a_hung_disk_and_loses_nothing(script, start):

@@ -4,7 +4,8 @@ import signal
 import time
 
 import pytest
-from helpers import only_folder, run_json, with_own_mounts
+from disks import with_own_mounts
+from helpers import only_folder, run_json
 
 torch = pytest.importorskip("torch")
 

@@ -1,6 +1,6 @@
-"""Throws faults at soak_trainer.py, then checks its files: soak.py SEED SECONDS
+"""Throws faults at soak_trainer.py, then checks its files: soak.py SEED SECONDS FREEZABLE
 
-`runs` and TMPDIR must be small disks of their own.
+`runs` and TMPDIR must be small disks of their own. FREEZABLE is True if they are ext4.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from disks import frozen
 from helpers import Scrape, column, only_folder, spools
 
 from rl_exporter import start_exporter
@@ -93,6 +94,10 @@ def stalled_scrapers(trainer):
         yield
 
 
+def frozen_spool(_):
+    return frozen(os.environ["TMPDIR"], chance.uniform(1, 4))
+
+
 FAULTS = [
     lambda _: full("runs"),
     lambda _: full(os.environ["TMPDIR"]),
@@ -101,6 +106,8 @@ FAULTS = [
     stepped_clock,
     stalled_scrapers,
 ]
+if sys.argv[3] == "True":
+    FAULTS += [frozen_spool, lambda _: frozen("runs", chance.uniform(1, 4))]
 
 
 def is_old(path):
@@ -131,7 +138,8 @@ def suffer(trainer, until, kill_chance):
         killed = chance.random() < kill_chance
         with (fault := faults.pop())(trainer):
             time.sleep(chance.uniform(0.5, 3))
-            assert fault is stopped or Scrape(trainer.url)("rl_updates_total") is not None
+            if fault not in (stopped, frozen_spool):
+                assert Scrape(trainer.url)("rl_updates_total") is not None
             if killed:
                 trainer.crash()
         if killed:
