@@ -4,7 +4,8 @@ import functools
 import sys
 import threading
 import traceback
-from collections.abc import Iterable, Iterator
+from _sitebuiltins import Quitter
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
@@ -79,14 +80,17 @@ class _Witness:
 
 @functools.cache
 def watch_exits() -> None:
-    """Wraps `sys.exit`, since Python tells no exit hook the code. Hydra, Click and argparse turn
-    a failure into that call."""
-    original = sys.exit
+    """Wraps `sys.exit` and the built-in `exit`, since Python tells no exit hook the code. Hydra,
+    Click and argparse turn a failure into such a call."""
+    sys.exit = _watched(sys.exit)
+    Quitter.__call__ = _watched(Quitter.__call__)  # type: ignore[method-assign]
 
+
+def _watched(original: Callable[..., NoReturn]) -> Any:
     @functools.wraps(original)
-    def exit(code: Any = None, /) -> NoReturn:
+    def exit(*given: Any, **named: Any) -> NoReturn:
         try:
-            original(code)
+            original(*given, **named)
         except SystemExit as error:
             if threading.current_thread() is threading.main_thread():
                 callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
@@ -95,4 +99,4 @@ def watch_exits() -> None:
                 )
             raise
 
-    sys.exit = exit
+    return exit

@@ -183,6 +183,9 @@ def test_exit_waits_for_one_last_scrape(script, last_line, code, state):
     ("last_lines", "code", "error"),
     [
         ("sys.exit()", 0, None),
+        ("exit()", 0, None),
+        ("exit(1)", 1, "SystemExit: 1"),
+        ("quit(code=3)", 3, "SystemExit: 3"),
         ("sys.exit('no such task')", 1, "SystemExit: no such task"),
         ("def main():\n try: {}[7]\n except Exception: sys.exit(1)\nmain()", 1, "KeyError: 7"),
         ("try: sys.exit(2)\nfinally: say('bye')", 2, "SystemExit: 2"),
