@@ -183,6 +183,21 @@ def test_an_evaluation_stays_when_training_goes_on_and_changes_no_setting(start,
     assert "step=2_reward=-1.5.pt (best)" in cli("show", folder)
 
 
+@pytest.mark.parametrize(
+    ("total_steps", "steps_after_saving", "state"),
+    [(10, 0, "failed"), (None, 1, "failed"), (5, 0, "finished"), (None, 0, "finished")],
+)
+def test_an_evaluation_finishes_no_training(start, cli, total_steps, steps_after_saving, state):
+    pytest.importorskip("torch")
+    with pytest.raises(ZeroDivisionError), start(total_steps=total_steps) as run:
+        run.step(5), run.checkpoints({}).save(), run.step(steps_after_saving), 1 / 0
+    with start(resume=True) as run:
+        run.checkpoints({}).restore()
+        run.episode(1, group="eval")
+    assert json.loads(cli("show", "--json"))[0]["state"] == state
+    assert json.loads(cli("export", run.directory))["run"]["state"] == state
+
+
 def test_a_program_that_counts_no_steps_goes_back_too(start, cli):
     pytest.importorskip("torch")
     for attempt, (episodes, group) in enumerate([(26, "train"), (5, "train"), (3, "eval")], 1):

@@ -153,6 +153,20 @@ def test_cards_chosen_after_the_start(nvml, start, monkeypatch):
     eventually(lambda: [s.labels["gpu"] for s in Scrape(run).all("rl_gpu_info")] == ["1"])
 
 
+def test_nothing_asks_torch_to_start_cuda(nvml, start, monkeypatch):
+    torch = pytest.importorskip("torch")
+    asked = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: asked.append("start"))
+    monkeypatch.setattr(torch.cuda.random, "_lazy_init", torch.cuda._lazy_init)
+    nvml()
+    run = start()
+    run.checkpoints({}).save()
+    assert series(run) == ALL_SERIES
+    assert not asked
+
+
 @pytest.mark.gpu
 def test_a_real_card_agrees_with_nvidia_smi_and_torch(script):
     process = script("""

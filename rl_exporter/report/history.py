@@ -13,7 +13,7 @@ from ..folder.manifest import Attempt, Restore
 from ..folder.tables import Table
 from ..summary import is_evaluation
 from .reading import Column, Piece, read_table
-from .runs import Part, StoredRun
+from .runs import Part, StoredRun, worst_state
 
 _MOST_CURVES = 1000
 _CLOCK_SLACK = 0.002  # rows are stamped to the millisecond
@@ -87,6 +87,15 @@ def last_training_attempt(run: StoredRun) -> list[Attempt]:
         if any(stop > start for start, stop in zip(starts, stops, strict=True)):
             found = hosts
     return found
+
+
+def training_state(run: StoredRun) -> str:
+    """The run's state, but evaluating a training that was cut short doesn't finish it."""
+    unused = unused_restores(run) if run.state == "finished" else []
+    # A resume that finds nothing left to do restores the last step, and has met its target.
+    if unused and unused[0].step < max(unused[0].step_before, run.manifest.total_steps or 0):
+        return worst_state(last_training_attempt(run))
+    return run.state
 
 
 def _last_training_time(run: StoredRun) -> float:

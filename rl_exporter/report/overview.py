@@ -26,7 +26,7 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
         "run_id": manifest.run_id,
         "labels": manifest.labels,
         "folder": str(run.folder),
-        "state": run.state,
+        "state": history.training_state(run),
         "step": unused.step_before if unused else sum(a.host_step for a in run.latest),
         "total_steps": manifest.total_steps,
         "episodes": unused.episodes_before if unused else sum(a.host_episodes for a in run.latest),

@@ -30,7 +30,7 @@ Cells = Callable[[Rows], Any]
 
 
 def write(run: StoredRun, file: BinaryIO) -> None:
-    about = asdict(run.manifest) | {"state": run.state}
+    about = asdict(run.manifest) | {"state": history.training_state(run)}
     about["attempts"] = [asdict(host) for hosts in run.attempts.values() for host in hosts]
     file.write(b'{"run": ' + json.dumps(about).encode())
     for key, table in (("episodes", tables.EPISODES), ("values", tables.VALUES)):
