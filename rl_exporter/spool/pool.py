@@ -1,5 +1,6 @@
 """Hands a writer to each thread that records, and takes it back when the thread ends."""
 
+import contextlib
 import functools
 import mmap
 import os
@@ -21,7 +22,7 @@ _MAX_IDLE_SEGMENTS = 8
 
 
 class _Shared:
-    writer: Writer
+    __slots__ = ("writer",)
 
 
 def _give_back(writer: Writer, idle: list[Writer], pid: int) -> None:
@@ -71,7 +72,10 @@ class Pool:
             self.local.lease = _Lease(
                 functools.partial(_give_back, writer, self._idle, os.getpid())
             )
-            writer.counter = vars(self.counting).setdefault("writer", writer)
+            try:
+                writer.counter = self.counting.writer
+            except AttributeError:
+                writer.counter = self.counting.writer = writer
             self.local.writer = writer
         return writer
 
@@ -95,7 +99,8 @@ class Pool:
         """After a fork: the writers are the parent's."""
         self._idle.clear()
         vars(self.local).clear()
-        vars(self.counting).clear()
+        with contextlib.suppress(AttributeError):
+            del self.counting.writer
 
 
 _pools: dict[Path, Pool] = {}
