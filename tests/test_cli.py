@@ -290,6 +290,16 @@ def test_seeds_are_drawn_as_mean_and_spread(start, cli):
     assert Path("reward.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("window", [None, 1, 7, 12, 100])
+def test_an_evaluation_is_drawn_as_the_mean_of_all_its_episodes(run, window):
+    for _ in range(4):
+        run.step(1000)
+        run.episodes([10, 30, 50, 70, 90], group="eval")
+    run.close()
+    band = figure.smooth(next(sources.load(run.directory)).rewards["eval"], window)
+    assert (band.steps.tolist(), set(band.middle)) == ([1000, 2000, 3000, 4000], {50})
+
+
 PLAIN = "timestep,reward,loss\n1000,-1234.5,0.25\n2000,7,\n3000,8.5,1e-3\n"
 
 

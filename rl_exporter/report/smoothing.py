@@ -20,19 +20,29 @@ class Band(NamedTuple):
 
 
 def smooth(curve: Curve, window: int | None) -> Band:
-    """The mean, and percentiles 10 to 90, of a window that is centred on each point."""
+    """The mean, and percentiles 10 to 90, of a window that is centred on each step."""
     finite = np.isfinite(curve.values)
     steps, values = curve if finite.all() else (curve.steps[finite], curve.values[finite])
     count = len(values)
     window = window or max(count // 20, min(count // 8, 10), 1)
-    centres = np.unique(np.linspace(0, count - 1, min(count, _POINTS)).round().astype(int))
     rows = []
-    for centre in centres:
-        start, stop = max(centre - window // 2, 0), centre + (window + 1) // 2
-        near = values[start:stop]
+    for step in np.unique(
+        steps[np.linspace(0, count - 1, min(count, _POINTS)).round().astype(int)]
+    ):
+        near = values[_around(steps, step, window)]
         band = np.percentile(near[:: 1 + len(near) // _MAX_WINDOW_SAMPLE], (10, 90))
-        rows.append((steps[centre], near.mean(), *band))
+        rows.append((step, near.mean(), *band))
     return Band(*np.array(rows).reshape(-1, 4).T)
+
+
+def _around(steps: Column, step: float, window: int) -> slice:
+    """Points that share a step, such as an evaluation's episodes, are all in or all out."""
+    first, after = steps.searchsorted(step), steps.searchsorted(step, "right")
+    centre = (first + after) // 2
+    start, stop = centre - window // 2, centre + (window + 1) // 2
+    start = steps.searchsorted(steps[start - 1], "right") if start > 0 else 0
+    stop = steps.searchsorted(steps[stop]) if stop < len(steps) else len(steps)
+    return slice(min(start, first), max(stop, after))
 
 
 def across_seeds(seeds: list[Band]) -> Band:
