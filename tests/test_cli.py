@@ -240,6 +240,17 @@ def test_export_never_writes_over_a_run_s_own_file(run, cli):
     assert run_json(run)["format"] == 1
 
 
+def test_losses_are_drawn_before_clocks(run):
+    run.log(dict.fromkeys(["time/fps", *"abcdefgh", "train/value_loss"], 1))
+    run.close()
+    picture = figure.Picture(None, None)
+    picture.add(next(sources.load(run.directory)))
+    assert ([*picture.values], picture.left_out) == (
+        ["train/value_loss", *"abcdefgh"],
+        {"time/fps"},
+    )
+
+
 def test_any_logged_name_can_be_plotted(run, cli):
     run.log({f"n{index}": index for index in range(1200)})
     run.close()

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--values",
         metavar="NAME",
         nargs="*",
-        help="the logged values to draw (default: the first 9)",
+        help="the logged values to draw (default: 9, losses first)",
     )
 
 

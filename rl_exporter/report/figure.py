@@ -58,7 +58,7 @@ class Picture:
         self.left_out.update(f"group {group}" for group in list(source.rewards)[MAX_GROUPS:])
         for group, curve in list(source.rewards.items())[:MAX_GROUPS]:
             self._add_line(self.rewards, (source.name, group), curve, self._window)
-        for name, curve in source.values.items():
+        for name, curve in sorted(source.values.items(), key=lambda item: _rank(item[0])):
             if self._wanted is not None:
                 if name not in self._wanted:
                     continue
@@ -131,6 +131,11 @@ class Picture:
 
     def _x_label(self) -> str:
         return "Environment steps" if self._counts_steps else "Episodes, or values logged"
+
+
+def _rank(name: str) -> tuple[bool, bool]:
+    """Stable-Baselines3 logs its clocks, and the episodes again, before anything else."""
+    return name.startswith(("time/", "rollout/ep_")), "loss" not in name
 
 
 def _styles(names: Iterable[str]) -> dict[str, dict[str, str]]:
