@@ -198,6 +198,23 @@ def test_an_evaluation_finishes_no_training(start, cli, total_steps, steps_after
     assert json.loads(cli("export", run.directory))["run"]["state"] == state
 
 
+def test_the_evaluation_of_a_checkpoint_survives_with_it(start, cli):
+    pytest.importorskip("torch")
+    for until in (25, 30):
+        with start(resume=True) as run:
+            checkpoints = run.checkpoints({}, every_steps=10)
+            checkpoints.restore()
+            while run.steps < until:
+                run.step(5), run.episode(1), checkpoints.wait()
+                if checkpoints.save_if_due():
+                    time.sleep(0.01)
+                    run.episode(run.steps, group="eval"), run.log({"eval/score": run.steps})
+    exported = json.loads(cli("export", run.directory))
+    assert exported["episodes"]["reward"] == [1, 1, 10, 1, 1, 20, 1, 1, 30]
+    assert exported["episodes"]["episode"] == list(range(1, 10))
+    assert exported["values"]["value"] == [10, 20, 30]
+
+
 def test_a_program_that_counts_no_steps_goes_back_too(start, cli):
     pytest.importorskip("torch")
     for attempt, (episodes, group) in enumerate([(26, "train"), (5, "train"), (3, "eval")], 1):

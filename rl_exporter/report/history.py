@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..folder import tables
 from ..folder.manifest import Attempt, Restore
@@ -27,6 +28,7 @@ class Stretch(NamedTuple):
     start: float = -math.inf
     stop: float = math.inf
     last_step: float = math.inf
+    ended: float = math.inf  # by the next restore, while `stop` is where that restore went back to
 
 
 class Curve(NamedTuple):
@@ -103,12 +105,16 @@ def _last_training_time(run: StoredRun) -> float:
     last = 0.0
     for table, key in ((tables.EPISODES, "group"), (tables.VALUES, "name")):
         for part in run.parts:
-            for columns, texts in read_table(part.path, table, ("time", key)):
-                trains = ~np.isin(columns[key], np.flatnonzero([*map(is_evaluation, texts)]))
-                last = np.nanmax(columns["time"][trains], initial=last)
+            for piece in read_table(part.path, table, ("time", key)):
+                last = np.nanmax(piece.columns["time"][~_is_of_evaluation(piece)], initial=last)
         if last:
             break
     return last
+
+
+def _is_of_evaluation(piece: Piece) -> NDArray[np.bool_]:
+    names = piece.columns.get("group", piece.columns.get("name", np.nan))
+    return np.isin(names, np.flatnonzero([*map(is_evaluation, piece.texts)]))
 
 
 def _all_restores(run: StoredRun) -> list[tuple[int, Restore]]:
@@ -126,6 +132,8 @@ def _stretches(number: int, restores: list[Restore]) -> list[Stretch]:
         start = restore.time - _CLOCK_SLACK
         if index == 0 and restore.attempt < number:  # the restore with which an attempt begins
             stretches, start = [], -math.inf
+        else:
+            stretches[-1] = stretches[-1]._replace(ended=start)
         stretches.append(Stretch(number, restore, start))
     return stretches
 
@@ -147,7 +155,11 @@ def surviving_rows(
                 inside &= piece.columns["attempt"] == stretch.attempt
             if "time" in needed:
                 times = piece.columns["time"]
-                inside &= (times >= stretch.start) & (times <= stretch.stop)
+                in_time = times <= stretch.stop
+                if 0 < stretch.last_step < math.inf:  # a checkpoint is often evaluated once saved
+                    late = (steps == stretch.last_step) & (times <= stretch.ended)
+                    in_time |= late & _is_of_evaluation(piece)
+                inside &= (times >= stretch.start) & in_time
             kept |= inside
         yield piece._replace(columns={name: piece.columns[name][kept] for name in columns})
 

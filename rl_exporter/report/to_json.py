@@ -65,8 +65,9 @@ def _columns(run: StoredRun, table: Table) -> tuple[dict[str, Cells], list[Rows]
     read, texts = whole(pieces(), table.columns)
     part_of_row = np.arange(len(run.parts), dtype=np.int16).repeat(rows_by_part)
     several_hosts = sum(map(bool, rows_by_part)) > 1
-    # Each host numbers its own episodes, and an evaluation after a restore uses numbers again.
-    renumber = several_hosts or bool(history.evaluations(run))
+    # Each host numbers its own episodes, and those that outlast a restore share their numbers.
+    numbers = read.get("episode", np.empty(0))
+    renumber = several_hosts or (numbers[1:] <= numbers[:-1]).any()
     keys = read["episode" if "episode" in read and not renumber else "time"]
     order = None if (keys[1:] >= keys[:-1]).all() else keys.argsort(kind="stable")
     if renumber and "episode" in read:
