@@ -387,6 +387,15 @@ def test_text_and_lists_set_experiments_apart(start, key, values, seeds):
     assert names == sorted(f"test {key}={value}" for value in values for _ in seeds)
 
 
+@pytest.mark.parametrize("key", ["env_id", "envName", "task", "algo.name", "num_seeds"])
+def test_one_run_of_each_task_is_no_set_of_seeds(start, key, caplog):
+    for seed, value in ((8271, "10"), (113, "20")):
+        start(config={key: value, "seed": seed, "env_log_dir": f"logs/{seed}"}).close()
+    names = sorted(source.name for source in sources.load(Path("runs")))
+    assert names == [f"test {key}=10", f"test {key}=20"]
+    assert "their env_log_dir differs" in caplog.text
+
+
 def test_files_of_one_name_are_not_seeds():
     paths = [Path("ppo/log.csv"), Path("dqn/log.csv")]
     for path in paths:

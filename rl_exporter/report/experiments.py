@@ -1,14 +1,24 @@
 """Names what is plotted, so that only the seeds of one experiment share a name."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..about import flat_config
+from ..health import logger
 from . import history
 from .runs import StoredRun
+
+# What is trained, or on what. Such as env_id, task or algo.name.
+_SUBJECT = re.compile(
+    r"(^|[\W_])(env|environment|task|game|scenario|map|level|domain|dataset|algo|algorithm|agent)"
+    r"[\W_]?(id|name|type)?$",
+    re.IGNORECASE,
+)
+_COUNT = re.compile(r"step|frame|episode|num_?seeds|(^|[\W_])n_?seeds")
 
 
 def name_runs(runs: Sequence[StoredRun]) -> list[str]:
@@ -46,14 +56,16 @@ def _telling_keys(configs: list[dict[str, Any]], seed_labels: list[str | None]) 
             is_text = all(isinstance(value, str | None) for value in values)
             # Text that no two seeds share is a run's own, such as its output folder.
             unshared = is_text and len(set(zip(values, seeds, strict=True))) == len(set(values))
-            if not (unshared and len(set(seeds)) > 1):
+            if unshared and len(set(seeds)) > 1 and not _SUBJECT.search(key):
+                logger.warning("rl-exporter: runs count as seeds although their %s differs", key)
+            else:
                 telling.append(key)
     return telling
 
 
 def _is_seed(key: str) -> bool:
     """Such as env_seed or seed_id. Seed steps are those taken at random before learning starts."""
-    return "seed" in key and not any(unit in key for unit in ("step", "frame", "episode"))
+    return "seed" in key and not _COUNT.search(key)
 
 
 def name_files(paths: Sequence[Path]) -> dict[Path, str]:
