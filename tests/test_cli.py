@@ -342,6 +342,9 @@ PLAIN = "timestep,reward,loss\n1000,-1234.5,0.25\n2000,7,\n3000,8.5,1e-3\n"
         PLAIN.replace(",", " , ").rstrip().encode(),
         "Loss;Time step;Reward;Note\n0,25;1.000;\u22121.234,5;a\n"
         "N/A;2.000;7;\n0,001;3.000;8,5;\n".encode(),
+        "Timestep;Reward;Loss\n1\xa0000;-1\u2019234,5;0,25\xa0%\n"
+        "2\xa0000;7;#DIV/0!\n3\xa0000;8,5;0,001%\n".encode("cp1252"),
+        b"step,global_step,episodic_return,loss\n9,1000,-1234.5,.25\n8,2000,7,\n7,3000,8.5,.001\n",
         b'timestep,reward,loss\n"1,000","-1,234.5",0.25\n"3,000",8.5,0.001\n"2,000",7,\n',
         b'#{"t_start": 1.5, "env_id": "a;b"}\nr,l,t,loss\n'
         b"-1234.5,1000,1,0.25\n7,1000,2,\n8.5,1000,3,.001\n",
@@ -418,6 +421,12 @@ def test_what_comes_late_in_a_file_counts_too(cli, last, reward):
         assert {name: curve.values.tolist() for name, curve in source.values.items()} == {
             "loss": [3]
         }
+
+
+def test_a_second_column_of_rewards_is_drawn_as_a_value():
+    Path("log.csv").write_text("step,reward,return\n1,2,3\n")
+    (source,) = sources.load(Path("log.csv"))
+    assert (source.rewards["train"].values[0], source.values["return"].values[0]) == (2, 3)
 
 
 def test_a_folder_of_monitor_files_is_one_training():

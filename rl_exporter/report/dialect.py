@@ -11,7 +11,8 @@ from ..folder.manifest import RunFolderError
 
 _SAMPLE_BYTES = 65536
 _MAX_TITLE_LINES = 50
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-"]
+_FORMULA_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?"]
+MISSING = ["", "NA", "N/A", "n/a", "null", "NULL", "None", "-", *_FORMULA_ERRORS]
 GROUPING = "[ \u00a0\u202f'\u2019]"
 
 
@@ -29,7 +30,7 @@ class Dialect(NamedTuple):
         return [cell for cell in cells if cell not in MISSING]
 
     def is_numeric(self, column: str) -> bool:
-        number = rf"[-+\u2212]?([\d.,]|{GROUPING})+(e[-+]?\d+)?|[-+]?(nan|inf)"
+        number = rf"[-+\u2212]?([\d.,\ufffd]|{GROUPING})+(e[-+]?\d+)?%?|[-+]?(nan|inf)"
         cells = self.cells(column)
         return bool(cells) and all(re.fullmatch(number, cell, re.I) for cell in cells[:5])
 

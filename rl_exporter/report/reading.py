@@ -139,7 +139,9 @@ def _numbers(cells: Any, mark: str) -> Any:
             return cells.cast(pyarrow.float64())
         except pyarrow.ArrowInvalid:
             pass  # then they are written for people to read
-    text = compute.utf8_trim_whitespace(cells.cast(pyarrow.string()))
+    # Windows-1252's no-break space and apostrophe. In UTF-8, neither byte can follow a digit.
+    text = compute.replace_substring_regex(cells, r"(\d)[\xa0\x92]", r"\1 ").cast(pyarrow.string())
+    text = compute.utf8_trim_whitespace(compute.utf8_rtrim(text, "% "))
     text = compute.if_else(compute.is_in(text, pyarrow.array(MISSING)), None, text)
     other = ",."[mark == ","]
     separator = f"(?:{GROUPING}|[{other}])"

@@ -15,10 +15,11 @@ from .history import Curve, in_order
 from .reading import TEXT_COLUMNS, Column, NotNumbers, read, whole
 from .runs import StoredRun
 
-_STEPS = ("timestep", "timesteps", "time_step", "step", "steps", "global_step", "total_timesteps")
+# Of several in one file, the first counts: a plain "step" may be that within an episode.
+_STEPS = ("global_step", "total_timesteps", "timestep", "timesteps", "time_step", "step", "steps")
 _LENGTHS = ("l", "length", "episode_length")
-_REWARDS = ("reward", "rewards", "r", "return", "episode_reward", "episodic_return")
-_NOT_VALUES = {*_STEPS, *_LENGTHS, *_REWARDS, "", "t", "time", "attempt", "episode", "duration"}
+_REWARDS = ("episode_reward", "episodic_return", "reward", "rewards", "r", "return")
+_NOT_VALUES = {*_STEPS, *_LENGTHS, "", "t", "time", "attempt", "episode", "duration"}
 
 # title: (column, divisor)
 _HARDWARE = {
@@ -88,7 +89,7 @@ def _from_files(name: str, paths: list[Path]) -> Source:
         table = {column: values[order] for column, values in table.items()}
     step, length, reward = (_first(options, shared) for options in (_STEPS, _LENGTHS, _REWARDS))
     steps = table[step] if step else np.nancumsum(table[length])
-    values = {c: _known(steps, values) for c, values in table.items() if c not in _NOT_VALUES}
+    values = {c: _known(steps, table[c]) for c in table if c not in {*_NOT_VALUES, reward}}
     values = {column: curve for column, curve in values.items() if len(curve.steps)}
     return Source(name, {"train": _known(steps, table[reward])}, values, {})
 
