@@ -94,6 +94,14 @@ def test_watched_workers_are_not_counted_twice(run):
     assert (run.steps, sorted(column(run, "length"))) == (256, expected)
 
 
+def test_each_evaluator_has_a_group(run):
+    short, long = (make_vec_env("Pendulum-v1", env_kwargs={"max_episode_steps": n}) for n in (5, 9))
+    evaluators = [EvalCallback(env, eval_freq=128, n_eval_episodes=2) for env in (short, long)]
+    ppo("Pendulum-v1").learn(128, [*evaluators, ExporterCallback(run)])
+    lengths = {name: group.length_mean for name, group in run.summary().groups.items()}
+    assert lengths == {"eval": 5, "eval/2": 9}
+
+
 @pytest.mark.parametrize("name", ["SAC", "DQN"])
 def test_off_policy_with_evaluations_and_a_resume(start, name):
     task = {"SAC": "Pendulum-v1", "DQN": "CartPole-v1"}[name]

@@ -26,7 +26,7 @@ with needs("sb3"):
 if TYPE_CHECKING:
     from ..checkpoints.manager import Checkpoints
 
-_TRAIN, _EVAL = Naming("train", None), Naming("eval", None)
+_TRAIN = Naming("train", None)
 
 
 class ExporterCallback(BaseCallback):
@@ -65,11 +65,12 @@ class ExporterCallback(BaseCallback):
         optimizer = getattr(model, "critic", model.policy).optimizer
         hook = optimizer.register_step_post_hook(lambda *_: run.update())
         self._hooks.callback(hook.remove)
-        for callback in _all_callbacks(self.locals.get("callback")):
-            if isinstance(callback, EvalCallback) and not _is_wrapped(
-                callback.eval_env, WatchedEnv
-            ):
-                self._hooks.enter_context(_recording_evaluations(run, callback))
+        callbacks = _all_callbacks(self.locals.get("callback"))
+        evaluators = (each for each in callbacks if isinstance(each, EvalCallback))
+        for number, evaluator in enumerate(evaluators, 1):
+            if not _is_wrapped(evaluator.eval_env, WatchedEnv):
+                names = Naming("eval" if number == 1 else f"eval/{number}", None)
+                self._hooks.enter_context(_recording_evaluations(run, names, evaluator))
 
     def _on_rollout_start(self) -> None:
         self._phase.close()
@@ -164,7 +165,7 @@ def _all_callbacks(callback: Any) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def _recording_evaluations(run: Run, evaluator: Any) -> Iterator[None]:
+def _recording_evaluations(run: Run, names: Naming, evaluator: Any) -> Iterator[None]:
     """EvalCallback publishes only means, but passes each step of an evaluation to this method."""
     original: Callable[..., None] = type(evaluator)._log_success_callback
 
@@ -173,9 +174,9 @@ def _recording_evaluations(run: Run, evaluator: Any) -> Iterator[None]:
         info, index = variables["info"], variables["i"]
         if variables["done"] and not variables["is_monitor_wrapped"]:
             totals = variables["current_rewards"][index], variables["current_lengths"][index]
-            _record_episode(run, _EVAL, *totals, info)
+            _record_episode(run, names, *totals, info)
         elif variables["done"] and "episode" in info:
-            _record_episode(run, _EVAL, info["episode"]["r"], info["episode"]["l"], info)
+            _record_episode(run, names, info["episode"]["r"], info["episode"]["l"], info)
 
     evaluator._log_success_callback = on_step
     try:
