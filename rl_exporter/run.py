@@ -106,7 +106,7 @@ class Run(Recorder, Suspect):
 
         Args:
             objects: By name: anything with `state_dict` and `load_state_dict`, generators,
-                tensors, arrays, and dicts, lists and deques of plain values.
+                tensors, arrays, and dicts and lists of those or of plain values.
             every_seconds: How often `save_if_due()` saves. None for no timer.
             every_steps: Also save each time the global step passes a multiple of this.
             every_episodes: The same for the episodes of all workers.
@@ -116,10 +116,10 @@ class Run(Recorder, Suspect):
         with needs("torch"):
             from .checkpoints.link import Link
             from .checkpoints.manager import Checkpoints
-            from .checkpoints.objects import check
+            from .checkpoints.nests import Objects
             from .checkpoints.schedule import Schedule
 
-        check(objects)
+        state = Objects(objects)
         seconds = (
             None if every_seconds is None else arguments.seconds("every_seconds", every_seconds)
         )
@@ -141,7 +141,7 @@ class Run(Recorder, Suspect):
             interrupt,
         )
         schedule = Schedule(self._board, seconds, steps, episodes)
-        self._checkpoints = Checkpoints(link, objects, schedule, keep, grace_seconds)
+        self._checkpoints = Checkpoints(link, state, schedule, keep, grace_seconds)
         self._at_exit = self._at_exit or shutdown.close_at_exit(self._close_at_exit)
         link.report(interval=seconds or None)
         return self._checkpoints

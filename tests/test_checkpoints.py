@@ -525,3 +525,39 @@ def test_a_failed_background_write_does_not_cost_the_save_on_sigterm(script):
 def test_asking_for_the_best_of_no_checkpoints_warns(run, caplog):
     assert not run.checkpoints({}).restore("best")
     assert "nothing was restored" in warnings(caplog)[0]
+
+
+def test_modules_inside_dicts_lists_and_tuples(run):
+    def agents(count):
+        return {
+            "actors": [network(), network()],
+            "pair": (network(), "frozen"),
+            "teams": {1: trained() | {"updates": count, "noise": np.full(2, count)}},
+        }
+
+    def state(objects):
+        team = objects["teams"][1]
+        modules = [*objects["actors"], objects["pair"][0], team["model"]]
+        moments = team["optimizer"].state_dict()["state"]
+        return [m.state_dict() for m in modules], moments, team["updates"], team["noise"]
+
+    saved, fresh = agents(7), agents(0)
+    checkpoints = run.checkpoints(saved)
+    saved["actors"][1] = network()
+    path = checkpoints.save()
+    first = fresh["actors"][0]
+    assert run.checkpoints(fresh).restore()
+    assert same(state(fresh), state(saved))
+    assert fresh["actors"][0] is first
+    assert same(torch.load(path)["objects"]["actors[1]"], saved["actors"][1].state_dict())
+    fresh["actors"] = [network(5)]
+    with pytest.raises(CheckpointError, match=r"actors\[1\] is only in.*actors\[0\].* has shape"):
+        run.checkpoints(fresh).restore()
+
+
+def test_a_module_that_could_not_be_restored_is_refused(run):
+    league = []
+    checkpoints = run.checkpoints({"league": league})
+    league.append(network())
+    with pytest.raises(CheckpointError, match=r"league\[0\]: a Sequential .* keep state_dict"):
+        checkpoints.save()

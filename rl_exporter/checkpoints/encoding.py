@@ -138,6 +138,11 @@ class Encoder:
         if isinstance(value, generators.TYPES):
             state = self._value(generators.state_of(value))
             return {TAG: "generator", "kind": generators.kind_of(value), "data": state}
+        if hasattr(value, "load_state_dict"):
+            raise _Refused(
+                f"a {kind.__name__} must be in a dict, list or tuple that already held one when "
+                "checkpoints() was called. For a set that grows, keep state_dict()s"
+            )
         raise _Refused(
             f"a value of type {kind.__name__} could not be loaded back safely. "
             "Use numbers, strings, arrays, tensors, and containers of them"

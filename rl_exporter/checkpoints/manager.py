@@ -1,10 +1,9 @@
 """`Checkpoints`, the object that `run.checkpoints()` returns."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
 from .. import deferred
 from ..errors import CheckpointError, MemoryLimitError
@@ -15,6 +14,7 @@ from ..summary import size
 from . import generators, objects, preemption, restoring
 from .encoding import Encoder
 from .link import Link, Progress
+from .nests import Objects
 from .ranks import Ranks
 from .schedule import Due, Schedule
 from .writing import Capture, Writer
@@ -29,7 +29,7 @@ class Checkpoints:
     def __init__(
         self,
         link: Link,
-        state: Mapping[str, Any],
+        state: Objects,
         schedule: Schedule,
         keep: int,
         grace_seconds: float,
@@ -56,7 +56,7 @@ class Checkpoints:
         paths = ranks.gather(restoring.candidates(link.folder, which))[0]
         if paths:
             loaded = restoring.first_good(paths, ranks)
-            restoring.load(loaded, self._objects, ranks)
+            restoring.load(loaded, self._objects.by_name(), ranks)
             save = self._writer.adopt(loaded)
             progress = Progress(**(loaded.own or loaded.shared)["run"])
             link.continue_from(progress, save.attempt if save else 0, ranks)
@@ -170,7 +170,7 @@ class Checkpoints:
         save, encoder = self._writer.next_save(progress), Encoder()
         captured, refusal = {}, None
         try:
-            for name, value in self._objects.items():
+            for name, value in self._objects.by_name().items():
                 if ranks.rank == 0 or not objects.is_replicated(value):
                     captured[name] = objects.capture(name, value, encoder)
         except CheckpointError as error:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from .. import arguments
 from . import generators
 from .decoding import decode, tag_of
 from .encoding import Encoder
@@ -25,17 +24,8 @@ _IN_PLACE = (
 )
 
 
-def check(objects: object) -> None:
-    if not isinstance(objects, Mapping):
-        raise TypeError(f"objects must map names to objects, not {arguments.describe(objects)}")
-    for name, value in objects.items():
-        arguments.text("a name in objects", name)
-        if not (_has_state_dict(value) or isinstance(value, _IN_PLACE)):
-            raise TypeError(
-                f"objects[{name!r}] can't be restored in place, being of type "
-                f"{type(value).__name__}. Put plain values in a dict, and give other objects "
-                "state_dict() and load_state_dict()"
-            )
+def restores_in_place(value: object) -> bool:
+    return has_state_dict(value) or isinstance(value, _IN_PLACE)
 
 
 def is_replicated(value: object) -> bool:
@@ -49,7 +39,7 @@ def capture(name: str, value: Any, encoder: Encoder) -> Any:
         state = value.state_dict(keep_vars=True) if _is_plain(value) else value.state_dict()
         state = dict(zip(_plain_keys(value, state), state.values(), strict=True))
     else:
-        state = value.state_dict() if _has_state_dict(value) else value
+        state = value.state_dict() if has_state_dict(value) else value
     return encoder.encode(name, state, note_devices=not is_replicated(value))
 
 
@@ -63,7 +53,7 @@ def mismatches(name: str, value: Any, saved: Any) -> Iterator[str]:
         )
     elif isinstance(value, torch.optim.Optimizer):
         yield from _optimizer_mismatches(name, value, saved)
-    elif not _has_state_dict(value):
+    elif not has_state_dict(value):
         if not loads_in_place(value, saved) and shape_of(value) in (None, shape_of(saved)):
             yield f"{name} is another kind of object in the checkpoint"
         yield from _nested_mismatches(name, value, saved, may_be_empty=False)
@@ -75,7 +65,7 @@ def load(objects: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
     for name, value in sorted(objects.items(), key=lambda item: not isinstance(item[1], nn.Module)):
         if isinstance(value, nn.Module):
             _load_module(value, saved[name], merger)
-        elif not _has_state_dict(value):
+        elif not has_state_dict(value):
             merger.into(value, saved[name])
         elif not (isinstance(value, torch.amp.GradScaler) and not saved[name]):  # off, on a CPU
             value.load_state_dict(decode(saved[name]))
@@ -90,7 +80,7 @@ def _load_module(module: nn.Module, saved: Mapping[str, Any], merger: Merger) ->
         merger.claim(tensor)
 
 
-def _has_state_dict(value: object) -> bool:
+def has_state_dict(value: object) -> bool:
     return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
 
 
