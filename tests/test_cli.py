@@ -392,7 +392,8 @@ def test_text_and_lists_set_experiments_apart(start, key, values, seeds):
 
 @pytest.mark.parametrize("key", ["env_id", "envName", "task", "algo.name", "num_seeds"])
 def test_one_run_of_each_task_is_no_set_of_seeds(start, key, caplog):
-    for seed, value in ((8271, "10"), (113, "20")):
+    for seed, value in ((8271, 10), (113, 20)):
+        value = value if key == "num_seeds" else str(value)
         start(config={key: value, "seed": seed, "env_log_dir": f"logs/{seed}"}).close()
     names = sorted(source.name for source in sources.load(Path("runs")))
     assert names == [f"test {key}=10", f"test {key}=20"]

@@ -29,7 +29,7 @@ class Objects:
                 )
 
     def by_name(self) -> dict[str, Any]:
-        found = {}
+        found: dict[str, Any] = {}
         for name, value in self._given.items():
             found.update(_spread(name, value) if name in self._nests else [(name, value)])
         return found

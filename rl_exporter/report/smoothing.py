@@ -1,5 +1,6 @@
 """A line and its band, from one run's points or from several seeds'."""
 
+from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 import numpy as np
@@ -37,11 +38,11 @@ def smooth(curve: Curve, window: int | None) -> Band:
 
 def _around(steps: Column, step: float, window: int) -> slice:
     """Points that share a step, such as an evaluation's episodes, are all in or all out."""
-    first, after = steps.searchsorted(step), steps.searchsorted(step, "right")
+    first, after = bisect_left(steps, step), bisect_right(steps, step)
     centre = (first + after) // 2
     start, stop = centre - window // 2, centre + (window + 1) // 2
-    start = steps.searchsorted(steps[start - 1], "right") if start > 0 else 0
-    stop = steps.searchsorted(steps[stop]) if stop < len(steps) else len(steps)
+    start = bisect_right(steps, steps[start - 1]) if start > 0 else 0
+    stop = bisect_left(steps, steps[stop]) if stop < len(steps) else len(steps)
     return slice(min(start, first), max(stop, after))
 
 
