@@ -9,7 +9,9 @@ import torch
 
 from . import generators
 from .decoding import decode, load_generator, tag_of, view_array
+from .encoding import Encoder
 
+MOST_PARTS = 1000  # a longer container is data
 _LAZY = (torch.nn.parameter.UninitializedParameter, torch.nn.parameter.UninitializedBuffer)
 
 
@@ -63,6 +65,9 @@ class Merger:
                 value[key] = self._entry(value[key] if made else value.get(key), item)
         else:
             saved = saved["data"] if tag_of(saved) in ("deque", "set") else saved
+            if tag_of(saved) == "packed" and _has_parts(value, len(saved["data"]["order"]["data"])):
+                encoder = Encoder()
+                saved = [encoder.encode("an item", item) for item in decode(saved)]
             items = decode(saved) if tag_of(saved) else self._items(value, saved)
             value.clear()
             (value.update if isinstance(value, set) else value.extend)(items)
@@ -82,8 +87,12 @@ class Merger:
         return value
 
     def _items(self, values: Any, saved: Any) -> list[Any]:
-        """A sequence is data, and is replaced. Only what others hold on to stays where it is."""
-        kept = [value if _is_held(value) else None for value in values]
+        """A sequence is data, and is replaced. Only what others may hold stays where it is."""
+        arrays, seen = _has_parts(values, len(saved)), set()
+        kept = []
+        for value in values:
+            kept.append(value if id(value) not in seen and _is_held(value, arrays) else None)
+            seen.add(id(value))
         kept += [None] * (len(saved) - len(kept))
         return list(map(self._entry, kept, saved))
 
@@ -96,10 +105,21 @@ def _is_trained(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf
 
 
-def _is_held(value: Any) -> bool:
+def _has_parts(sequence: Any, saved_length: int) -> bool:
+    """Whether it is like a network's layers, and not like a buffer that fills."""
+    return isinstance(sequence, list | tuple) and len(sequence) == saved_length <= MOST_PARTS
+
+
+def _is_held(value: Any, arrays: bool) -> bool:
+    if isinstance(value, (collections.defaultdict, torch.nn.Parameter, *generators.TYPES)):
+        return True
     if isinstance(value, list | tuple | dict):
-        return any(map(_is_held, value.values() if isinstance(value, dict) else value))
-    return _is_trained(value) or isinstance(value, generators.TYPES)
+        items = value.values() if isinstance(value, dict) else value
+        return any(_is_held(item, arrays) for item in items)
+    # Not views, which may overlap, as stacks of frames do.
+    if isinstance(value, torch.Tensor):
+        return _is_trained(value) or (arrays and not value._is_view())
+    return arrays and isinstance(value, np.ndarray) and value.flags.owndata
 
 
 def _address(value: Any) -> int:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import arguments
+from .merging import MOST_PARTS
 from .objects import has_state_dict, restores_in_place
 
-_LARGEST = 1000  # a longer container is data, and is not searched
 _DEEPEST = 4
 
 
@@ -61,7 +61,7 @@ def _spread(name: str, nest: Any) -> Iterator[tuple[str, Any]]:
 def _is_nest(value: Any, depth: int = _DEEPEST) -> bool:
     if not (depth and isinstance(value, dict | list | tuple)) or has_state_dict(value):
         return False
-    return len(value) <= _LARGEST and any(
+    return len(value) <= MOST_PARTS and any(
         (has_state_dict(item) and not isinstance(item, Mapping)) or _is_nest(item, depth - 1)
         for _, item in _items(value)
     )

@@ -61,14 +61,18 @@ def mismatches(name: str, value: Any, saved: Any) -> Iterator[str]:
 
 def load(objects: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
     merger = Merger()
-    # Modules first, so that an alias of their weights can't write over them.
-    for name, value in sorted(objects.items(), key=lambda item: not isinstance(item[1], nn.Module)):
+    # Containers last, so that an alias in one can't write over a module's weights or an array.
+    for name, value in sorted(objects.items(), key=lambda item: _turn(item[1])):
         if isinstance(value, nn.Module):
             _load_module(value, saved[name], merger)
         elif not has_state_dict(value):
             merger.into(value, saved[name])
         elif not (isinstance(value, torch.amp.GradScaler) and not saved[name]):  # off, on a CPU
             value.load_state_dict(decode(saved[name]))
+
+
+def _turn(value: object) -> tuple[bool, bool]:
+    return not isinstance(value, nn.Module), shape_of(value) is None
 
 
 def _load_module(module: nn.Module, saved: Mapping[str, Any], merger: Merger) -> None:
