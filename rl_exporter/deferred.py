@@ -19,6 +19,8 @@ from .health import Health
 
 _POLL_SECONDS = 0.05
 _FLAGS_AT_ONCE = 256
+# Any other value raises a flag. Its source may not be filled in yet, if another stream made it.
+_LOWERED = 0x4C6F_7765_7265_6421
 
 
 def is_on_gpu(value: object) -> bool:
@@ -52,6 +54,13 @@ def flushers() -> set[Callable[[], object]]:
     return _copies().flushers
 
 
+def may_wait() -> bool:
+    """For a finalizer, which can run inside anything."""
+    return not (
+        _copies().collecting.locked() or sys.modules["torch"].cuda.is_current_stream_capturing()
+    )
+
+
 def wait_for_copies() -> None:
     _copies().wait()
 
@@ -72,6 +81,9 @@ class _Copy(NamedTuple):
     flags: dict[Any, _Flag]  # by device
     then: Callable[..., object]
 
+    def has_arrived(self) -> bool:
+        return all(flag.array[0] != _LOWERED for flag in self.flags.values())
+
 
 class _Copies:
     def __init__(self) -> None:
@@ -82,7 +94,7 @@ class _Copies:
         self._recorded: deque[_Copy] = deque()  # for a caller's thread to free
         self._free_flags: list[_Flag] = []
         self._one = functools.cache(lambda device: self._torch.ones(1, dtype=int, device=device))
-        self._collecting = threading.Lock()
+        self.collecting = threading.Lock()
         threading.Thread(target=self._watch, name="rl-exporter copies", daemon=True).start()
         shutdown.before_runs_close(self.flush)
 
@@ -124,6 +136,7 @@ class _Copies:
                 with self._torch.inference_mode(False):
                     shape = (_FLAGS_AT_ONCE, 1)
                     block = self._torch.zeros(shape, dtype=int, device="cpu", pin_memory=True)
+                    block.numpy().fill(_LOWERED)
                     self._free_flags += map(_Flag, block.unbind(), block.numpy())
 
     def _recycle(self) -> None:
@@ -134,7 +147,7 @@ class _Copies:
                 return
             copy.values.clear()
             for flag in copy.flags.values():
-                flag.array[0] = 0
+                flag.array[0] = _LOWERED
                 self._free_flags.append(flag)
 
     def _watch(self) -> None:
@@ -143,8 +156,8 @@ class _Copies:
             self._collect()
 
     def _collect(self) -> None:
-        with self._collecting:
-            while self._pending and all(f.array[0] for f in self._pending[0].flags.values()):
+        with self.collecting:
+            while self._pending and self._pending[0].has_arrived():
                 copy = self._pending.popleft()
                 with self.health.guard("recording from a GPU"):
                     copy.then(*copy.values)

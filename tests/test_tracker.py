@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rl_exporter import deferred
+from rl_exporter.tracking.tracker import Tracker
 
 
 def plain_loop(rewards, dones, gamma=1.0):
@@ -165,6 +166,55 @@ def test_deferred_calls_keep_the_values_that_they_were_given(pretend_gpu, run):
     eventually(lambda: run.steps == 1)
     assert sorted(recorded(run, "reward", "length").tolist()) == [[1, 1], [1, 1], [1, 3]]
     assert run.summary().values == {"loss": 1, "plain": 2, "eval/success": 1}
+
+
+def test_a_flag_is_raised_by_a_source_that_another_stream_has_yet_to_fill(
+    pretend_gpu, run, monkeypatch
+):
+    import torch
+
+    monkeypatch.setattr(deferred._copies(), "_one", lambda device: torch.zeros(1, dtype=int))
+    run.log(loss=pretend_gpu(torch.ones(1)))
+    eventually(lambda: run.summary().values == {"loss": 1})
+
+
+@pytest.mark.parametrize("during", ["a capture", "a collection", "another thread"])
+def test_a_tracker_that_is_freed_at_a_bad_time_waits_for_nothing(
+    pretend_gpu, run, monkeypatch, during
+):
+    import torch
+
+    one, trackers, waits = pretend_gpu(torch.ones(1)), [run.tracker(1)], []
+    trackers[0].step(one, one > 0)
+    flushers = len(deferred.flushers())
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "synchronize", waits.append)
+        if during == "a capture":
+            patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+            trackers.clear()
+        elif during == "a collection":
+            with deferred._copies().collecting:
+                trackers.clear()
+        else:
+            (thread := threading.Thread(target=trackers.clear)).start()
+            thread.join()
+    assert not waits
+    assert recorded(run, "reward").tolist() == [[1]]
+    assert len(deferred.flushers()) < flushers
+
+
+def test_buffered_steps_keep_their_times_and_come_before_a_restore(pretend_gpu, run):
+    import torch
+
+    tracker = Tracker(run, 1, "train", None, resets_take_a_step=True)
+    one, checkpoints = pretend_gpu(torch.ones(1)), run.checkpoints({})
+    checkpoints.save()
+    for done in (0, 1, 0, 0, 1):
+        time.sleep(0.02)
+        tracker.step(one, one == done)
+    checkpoints.restore()
+    assert (recorded(run, "duration") >= 0.02).ravel().tolist() == [True, True]
+    assert (column(run, "step"), run.steps) == ([2, 4], 0)
 
 
 @pytest.fixture

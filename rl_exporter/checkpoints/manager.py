@@ -52,6 +52,7 @@ class Checkpoints:
         """Load the newest good checkpoint, or "best", or a file. False if there is none yet."""
         self._check_process()
         self._writer.wait_together()
+        deferred.flush()  # or what is still on a GPU would count as training after the restore
         link, ranks = self._link, self._ranks
         paths = ranks.gather(restoring.candidates(link.folder, which))[0]
         if paths:

@@ -25,6 +25,8 @@ class Blocks:
         self._moments: list[Moment] = []
         self._arrived: deque[tuple[list[Moment], tuple[torch.Tensor, ...]]] = deque()
         self._lock = threading.RLock()  # a checkpoint on another thread flushes too
+        self._thread = threading.get_ident()
+        self._abandoned = False
         deferred.flushers().add(self.flush)
 
     def add(self, rewards: Any, dones: Any, success: Any) -> None:
@@ -58,10 +60,14 @@ class Blocks:
             self._send()
             deferred.wait_for_copies()
             self._catch_up()
+            if self._abandoned:
+                deferred.flushers().discard(self.flush)
 
-    def close(self) -> None:
-        if self.flush in deferred.flushers():  # not in a forked child
-            deferred.flushers().discard(self.flush)
+    def abandon(self) -> None:
+        """Its tracker was collected. If this is a bad place to flush, the run's next flush does."""
+        self._abandoned = True
+        inherited = self.flush not in deferred.flushers()  # by a forked child
+        if not inherited and threading.get_ident() == self._thread and deferred.may_wait():
             self.flush()
 
     def _advance(self, moment: Moment) -> None:

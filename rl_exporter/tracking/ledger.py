@@ -80,10 +80,10 @@ class Ledger:
         return self.now()
 
     def catch_up(self, rewards: Any, dones: Any, success: Any, moment: Moment) -> None:
-        steps = self._add(rewards)
+        steps = self._add(rewards, moment[0])
         if self._resets_take_a_step:  # only now is it known which calls were steps
             self._run.step(steps)
-            moment = self.now()
+            moment = moment[0], self.now()[1]
         if len(ended := dones.nonzero()[0]):
             self._finish(ended, moment, success)
 
@@ -95,7 +95,7 @@ class Ledger:
         if self._resetting is not None:
             self._resetting = np.setdiff1d(self._resetting, np.arange(len(self._rewards))[envs])
 
-    def _add(self, rewards: NDArray[Any]) -> int:
+    def _add(self, rewards: NDArray[Any], when: float = 0.0) -> int:
         """Gives the number of training steps that this was."""
         self._rewards += rewards
         self._tick += 1
@@ -105,7 +105,7 @@ class Ledger:
         if self._resetting is None:
             return self._steps
         resetting, self._resetting = self._resetting, None
-        now = monotonic()
+        now = when or monotonic()
         if type(resetting) is list and not self._gamma:
             rewards, lengths, durations = self._cells
             for env in resetting:

@@ -89,7 +89,7 @@ class Tracker:
 
         device = (rewards if deferred.is_on_gpu(rewards) else dones).device
         self._blocks = Blocks(self._ledger, self._shape[0], device)
-        weakref.finalize(self, self._blocks.close).atexit = False
+        weakref.finalize(self, self._blocks.abandon).atexit = False
         return self._blocks
 
     def _on_host(self, argument: str, values: Any) -> NDArray[Any]:
