@@ -6,6 +6,7 @@ import threading
 import traceback
 from _sitebuiltins import Quitter
 from collections.abc import Callable, Iterable, Iterator
+from opcode import opname
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
@@ -61,18 +62,31 @@ def _held_by(frame: FrameType) -> Iterator[object]:
             yield from list(value.values() if type(value) is dict else value)
 
 
-uncaught_exits: list[Cause] = []  # the one that ended the program, then any in its context
+_uncaught: list[Cause] = []  # the one that ended the program, then any in its context
+_still_held: dict[int, Cause] = {}  # by their witnesses, oldest first
+
+
+def exit_that_ended(program: FrameType | None) -> Cause | None:
+    """`program` is the outermost frame. If an exception left it, that may have been one that is
+    still referred to, as by an asyncio task."""
+    if _uncaught:
+        return _uncaught[0]
+    last = program and opname[program.f_code.co_code[program.f_lasti]]
+    held = [*_still_held.values()]
+    return held[-1] if held and last and not last.startswith("RETURN") else None
 
 
 class _Witness:
     """Goes with a SystemExit. Only one that nothing caught is freed with no frame left."""
 
     def __init__(self, cause: Cause) -> None:
-        self._cause = cause
+        _still_held[id(self)] = cause
 
     def __del__(self) -> None:
-        if not sys.is_finalizing() and sys._getframe().f_back is None:
-            uncaught_exits.append(self._cause)
+        if not sys.is_finalizing() and (main := threading.main_thread()).is_alive():
+            cause = _still_held.pop(id(self))
+            if sys._getframe().f_back is None and threading.get_ident() == main.ident:
+                _uncaught.append(cause)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, ()  # a pool may send the exception to another process
@@ -92,11 +106,9 @@ def _watched(original: Callable[..., NoReturn]) -> Any:
         try:
             original(*given, **named)
         except SystemExit as error:
-            if threading.current_thread() is threading.main_thread():
-                callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-                vars(error)["_rl_exporter"] = _Witness(
-                    cause_of(error, callers) if error.code else cause_of(None)
-                )
+            callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+            cause = cause_of(error, callers) if error.code else cause_of(None)
+            vars(error)["_rl_exporter"] = _Witness(cause)
             raise
 
     return exit

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from multiprocessing.util import Finalize
+from types import FrameType
 
 from . import exits
 
@@ -23,20 +24,32 @@ def before_runs_close(work: Callable[[], object]) -> Finalize:
 def close_at_exit(close: Callable[[exits.Cause], object]) -> Finalize:
     exits.watch_exits()
     earlier = _last_uncaught()
-    # From Python 3.13, a worker's exception is gone by now, but not the exit code made of it.
-    worker = [f for f, _ in traceback.walk_stack(None) if f.f_code is _WORKER_MAIN]
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    frames = [frame for frame, _ in traceback.walk_stack(main)]
+    worker = next((frame for frame in frames if frame.f_code is _WORKER_MAIN), None)
+    program = frames[-1]
 
     def with_cause() -> None:
-        error = sys.exc_info()[1] or _last_uncaught()
-        if worker and error is earlier:
-            error = SystemExit(worker[0].f_locals.get("exitcode"))
+        error = _error_of(worker) if worker else sys.exc_info()[1] or _last_uncaught()
         if worker:  # a worker would wait for its threads only after this
             threading._shutdown()  # type: ignore[attr-defined]
         # At a prompt or in a notebook, an uncaught exception didn't end the process.
-        cause = exits.cause_of(None if error is earlier or hasattr(sys, "ps1") else error)
-        close(exits.uncaught_exits[0] if exits.uncaught_exits else cause)
+        interactive = hasattr(sys, "ps1")
+        error = None if error is earlier or interactive else error
+        close(
+            exits.exit_that_ended(None if error or interactive else program)
+            or exits.cause_of(error)
+        )
 
     return Finalize(None, with_cause, exitpriority=-20)
+
+
+def _error_of(worker: FrameType) -> BaseException:
+    _, error, trace = sys.exc_info()
+    if error and trace and trace.tb_frame is worker:  # and not one that a fork inherited
+        return error
+    # From Python 3.13, a worker's exception is gone by now, but not the exit code made of it.
+    return SystemExit(worker.f_locals.get("exitcode"))
 
 
 def _last_uncaught() -> BaseException | None:

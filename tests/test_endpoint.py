@@ -178,6 +178,11 @@ def test_exit_waits_for_one_last_scrape(script, last_line, code, state):
     process.finish(code, timeout=8)  # far less than the wait for a scraper that never comes
 
 
+IN_A_THREAD = (
+    "import concurrent.futures as c; kept = c.ThreadPoolExecutor().submit(sys.exit, 5); kept"
+)
+
+
 @pytest.mark.parametrize("as_module", [False, True])
 @pytest.mark.parametrize(
     ("last_lines", "code", "error"),
@@ -197,6 +202,10 @@ def test_exit_waits_for_one_last_scrape(script, last_line, code, state):
         ("try: sys.exit(2)\nexcept SystemExit as e: kept = e", 0, None),
         ("import contextlib\nwith contextlib.ExitStack(): sys.exit(4)", 4, "SystemExit: 4"),
         ("import threading; threading.Thread(target=sys.exit, args=[1]).start()", 0, None),
+        ("import asyncio\nasync def f(): sys.exit(6)\nasyncio.run(f())", 6, "SystemExit: 6"),
+        ("try: sys.exit(2)\nexcept SystemExit: kept = sys.exc_info(); raise", 2, "SystemExit: 2"),
+        (f"{IN_A_THREAD}.result()", 5, "SystemExit: 5"),
+        (f"{IN_A_THREAD}.exception()", 0, None),
         ("import pickle; assert pickle.loads(pickle.dumps(sys.exit)) is sys.exit", 0, None),
     ],
 )
@@ -206,6 +215,17 @@ def test_the_exit_code_decides_the_state(last_lines, code, error, as_module):
     assert subprocess.run([sys.executable, *program], capture_output=True).returncode == code
     (attempt,) = run_json(only_folder())["attempts"]
     assert (attempt["state"], attempt["error"]) == ("failed" if error else "finished", error)
+
+
+@pytest.mark.parametrize(("divisor", "state"), [(1, "finished"), (0, "failed")])
+def test_a_worker_does_not_inherit_the_error_that_its_parent_is_handling(script, divisor, state):
+    script(f"""
+        import multiprocessing
+        def train(): start_exporter(), 1 / {divisor}
+        try: open("missing")
+        except OSError: multiprocessing.get_context("fork").Process(target=train).start()
+    """).finish()
+    assert run_json(only_folder())["attempts"][0]["state"] == state
 
 
 def test_a_failing_exit_keeps_none_of_the_program_s_variables(script):
