@@ -215,6 +215,32 @@ def test_the_evaluation_of_a_checkpoint_survives_with_it(start, cli):
     assert exported["values"]["value"] == [10, 20, 30]
 
 
+def test_an_evaluation_and_a_warm_up_between_two_trainings(start, cli):
+    pytest.importorskip("torch")
+
+    def train(run, rewards):
+        for reward in rewards:
+            time.sleep(0.01)
+            run.step(), run.episode(reward)
+        time.sleep(0.01)
+
+    def shown():
+        facts = json.loads(cli("show", only_folder(), "--json"))
+        back = [attempt["abandoned_steps"] for attempt in facts["attempts"]]
+        return facts["step"], facts["groups"]["train"]["episodes"], back
+
+    with start(window=1) as run:
+        checkpoints = run.checkpoints({})
+        train(run, [9]), checkpoints.save(), train(run, [1, 1]), checkpoints.save(), train(run, [1])
+    with start(resume=True) as run:
+        run.checkpoints({}).restore("best")
+        run.episode(5, group="eval")
+        eventually(lambda: shown() == (4, 4, [[], []]) and len(rows(run)) == 5)
+    with start(resume=True) as run:
+        train(run, [-7, -7]), run.checkpoints({}).restore(), train(run, [2])
+    assert shown() == (4, 4, [[], [], [[3, 4]]])
+
+
 def test_a_program_that_counts_no_steps_goes_back_too(start, cli):
     pytest.importorskip("torch")
     for attempt, (episodes, group) in enumerate([(26, "train"), (5, "train"), (3, "eval")], 1):

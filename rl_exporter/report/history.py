@@ -38,11 +38,11 @@ class Curve(NamedTuple):
 
 def surviving_stretches(run: StoredRun) -> list[Stretch]:
     unused = unused_restores(run)
-    stretches = [
-        stretch
-        for number, hosts in run.attempts.items()
-        for stretch in _stretches(number, [r for r in restores_of(hosts) if r not in unused])
-    ]
+    stretches: list[Stretch] = []
+    totals = (0, 0)
+    for number, hosts in run.attempts.items():
+        stretches += _stretches(number, [r for r in _restores_of(hosts) if r not in unused], totals)
+        totals = sum(host.host_step for host in hosts), sum(host.host_episodes for host in hosts)
     surviving: list[Stretch] = []
     back_to: Restore | None = None
     for stretch in reversed(stretches):
@@ -61,8 +61,7 @@ def evaluations(run: StoredRun) -> list[Stretch]:
     """What followed each restore that no training did, as when the best is restored to be tried."""
     restores = _all_restores(run)
     ends = [(restore.time - _CLOCK_SLACK, restore.step_before) for _, restore in restores[1:]]
-    if run.state != "running":
-        ends.append((math.inf, max((host.step for host in run.latest), default=0)))
+    ends.append((math.inf, max((host.step for host in run.latest), default=0)))
     counts_steps = any(step for _, step in ends) or any(r.step_before for _, r in restores)
     trained_until = _last_training_time(run) if restores and not counts_steps else -math.inf
     return [
@@ -79,13 +78,24 @@ def unused_restores(run: StoredRun) -> list[Restore]:
     return [*itertools.takewhile(idle.__contains__, reversed(restores))][::-1]
 
 
+def abandoned_steps(run: StoredRun, attempt: int) -> Iterator[list[int]]:
+    """From and to, for each of its restores from which training went on."""
+    idle, reached = [stretch.restore for stretch in evaluations(run)], 0
+    for number, restore in _all_restores(run):
+        reached = max(reached, restore.step_before)
+        if restore not in idle:
+            if number == attempt and restore.step < reached:
+                yield [restore.step, reached]
+            reached = 0
+
+
 def last_training_attempt(run: StoredRun) -> list[Attempt]:
     """Its hosts. Later attempts took no step, so their settings say nothing of the history."""
     found, reached = run.latest, 0
     for hosts in run.attempts.values():
-        starts = [reached, *(restore.step for restore in restores_of(hosts))]
+        starts = [reached, *(restore.step for restore in _restores_of(hosts))]
         reached = max(host.step for host in hosts)
-        stops = [*(restore.step_before for restore in restores_of(hosts)), reached]
+        stops = [*(restore.step_before for restore in _restores_of(hosts)), reached]
         if any(stop > start for start, stop in zip(starts, stops, strict=True)):
             found = hosts
     return found
@@ -119,19 +129,22 @@ def _is_of_evaluation(piece: Piece) -> NDArray[np.bool_]:
 
 def _all_restores(run: StoredRun) -> list[tuple[int, Restore]]:
     """In order, each with its attempt."""
-    return [(n, restore) for n, hosts in run.attempts.items() for restore in restores_of(hosts)]
+    return [(n, restore) for n, hosts in run.attempts.items() for restore in _restores_of(hosts)]
 
 
-def restores_of(hosts: list[Attempt]) -> list[Restore]:
+def _restores_of(hosts: list[Attempt]) -> list[Restore]:
     return max((host.restores for host in hosts), key=lambda each: len(each), default=[])
 
 
-def _stretches(number: int, restores: list[Restore]) -> list[Stretch]:
+def _stretches(number: int, restores: list[Restore], totals: tuple[int, int]) -> list[Stretch]:
+    """`totals` are the steps and episodes that the attempt started from."""
     stretches = [Stretch(number)]
     for index, restore in enumerate(restores):
         start = restore.time - _CLOCK_SLACK
         if index == 0 and restore.attempt < number:  # the restore with which an attempt begins
-            stretches, start = [], -math.inf
+            stretches = []
+            if (restore.step_before, restore.episodes_before) <= totals:  # so no clock is needed
+                start = -math.inf
         else:
             stretches[-1] = stretches[-1]._replace(ended=start)
         stretches.append(Stretch(number, restore, start))

@@ -19,8 +19,7 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
     groups = _recent_groups(run) if brief else _groups(run, None)
     means = {name: mean for name, g in groups.items() if (mean := g["reward_mean"]) is not None}
     main = [means[name] for name in main_groups(means)]
-    idle = history.unused_restores(run)
-    unused = idle[0] if idle else None
+    unused = next(iter(history.unused_restores(run)), None)
     facts = {
         "name": manifest.name,
         "run_id": manifest.run_id,
@@ -53,11 +52,7 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
                 "ended": max(host.ended or host.started for host in hosts),
                 "hosts": {host.host: host.state for host in hosts},
                 "urls": [host.url for host in hosts if host.state == "running"],
-                "abandoned_steps": [
-                    [restore.step, restore.step_before]
-                    for restore in history.restores_of(hosts)
-                    if restore.step < restore.step_before and restore not in idle
-                ],
+                "abandoned_steps": [*history.abandoned_steps(run, number)],
                 "error": next((host.error for host in hosts if host.error), None),
             }
             for number, hosts in run.attempts.items()
