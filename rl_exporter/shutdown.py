@@ -24,10 +24,10 @@ def before_runs_close(work: Callable[[], object]) -> Finalize:
 def close_at_exit(close: Callable[[exits.Cause], object]) -> Finalize:
     exits.watch_exits()
     earlier = _last_uncaught()
-    main = sys._current_frames().get(threading.main_thread().ident or 0)
-    frames = [frame for frame, _ in traceback.walk_stack(main)]
-    worker = next((frame for frame in frames if frame.f_code is _WORKER_MAIN), None)
-    program = frames[-1]
+    # Not sys._current_frames(), which can deadlock with the garbage collector in Python 3.11.
+    callers = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+    worker = next((frame for frame in callers if frame.f_code is _WORKER_MAIN), None)
+    program = callers[-1] if threading.current_thread() is threading.main_thread() else None
 
     def with_cause() -> None:
         error = _error_of(worker) if worker else sys.exc_info()[1] or _last_uncaught()
@@ -36,10 +36,8 @@ def close_at_exit(close: Callable[[exits.Cause], object]) -> Finalize:
         # At a prompt or in a notebook, an uncaught exception didn't end the process.
         interactive = hasattr(sys, "ps1")
         error = None if error is earlier or interactive else error
-        close(
-            exits.exit_that_ended(None if error or interactive else program)
-            or exits.cause_of(error)
-        )
+        by_exit = exits.exit_that_ended(None if error or interactive else program)
+        close(by_exit or exits.cause_of(error))
 
     return Finalize(None, with_cause, exitpriority=-20)
 

@@ -178,9 +178,7 @@ def test_exit_waits_for_one_last_scrape(script, last_line, code, state):
     process.finish(code, timeout=8)  # far less than the wait for a scraper that never comes
 
 
-IN_A_THREAD = (
-    "import concurrent.futures as c; kept = c.ThreadPoolExecutor().submit(sys.exit, 5); kept"
-)
+IN_A_THREAD = "from concurrent.futures import *; job = ThreadPoolExecutor().submit(sys.exit, 5);job"
 
 
 @pytest.mark.parametrize("as_module", [False, True])
