@@ -9,7 +9,7 @@ from typing import Any
 
 from ..about import flat_config
 from ..health import logger
-from . import history
+from . import stretches
 from .runs import StoredRun
 
 # What is trained, or on what. Such as env_id, task or algo.name.
@@ -38,7 +38,7 @@ def name_runs(runs: Sequence[StoredRun]) -> list[str]:
 
 
 def _trained_config(run: StoredRun) -> dict[str, Any]:
-    hosts = history.last_training_attempt(run)
+    hosts = stretches.last_training_attempt(run)
     return dict(flat_config(hosts[0].config if hosts else run.manifest.config))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..folder import saves, tables
 from ..summary import is_evaluation, main_groups
-from . import history
+from . import history, stretches
 from .reading import read_table, whole
 from .runs import StoredRun, worst_state
 
@@ -19,13 +19,13 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
     groups = _recent_groups(run) if brief else _groups(run, None)
     means = {name: mean for name, g in groups.items() if (mean := g["reward_mean"]) is not None}
     main = [means[name] for name in main_groups(means)]
-    unused = next(iter(history.unused_restores(run)), None)
+    unused = next(iter(stretches.unused_restores(run)), None)
     facts = {
         "name": manifest.name,
         "run_id": manifest.run_id,
         "labels": manifest.labels,
         "folder": str(run.folder),
-        "state": history.training_state(run),
+        "state": stretches.training_state(run),
         "step": unused.step_before if unused else sum(a.host_step for a in run.latest),
         "total_steps": manifest.total_steps,
         "episodes": unused.episodes_before if unused else sum(a.host_episodes for a in run.latest),
@@ -52,7 +52,7 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
                 "ended": max(host.ended or host.started for host in hosts),
                 "hosts": {host.host: host.state for host in hosts},
                 "urls": [host.url for host in hosts if host.state == "running"],
-                "abandoned_steps": [*history.abandoned_steps(run, number)],
+                "abandoned_steps": [*stretches.abandoned_steps(run, number)],
                 "error": next((host.error for host in hosts if host.error), None),
             }
             for number, hosts in run.attempts.items()
@@ -61,7 +61,7 @@ def overview(run: StoredRun, *, brief: bool) -> dict[str, Any]:
 
 
 def _groups(run: StoredRun, last_bytes: int | None) -> dict[str, dict[str, Any]]:
-    along = "time" if history.evaluations(run) else "step"
+    along = "time" if stretches.evaluations(run) else "step"
     groups = {}
     for name, (_, rewards) in history.curves(run, tables.EPISODES, last_bytes, along=along).items():
         finite = rewards[np.isfinite(rewards)]

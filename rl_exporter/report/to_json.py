@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..extras import needs
 from ..folder import tables
 from ..folder.tables import Table
-from . import history
+from . import history, stretches
 from .reading import Column, Piece, progress, whole
 from .runs import StoredRun
 from .samples import read_samples
@@ -30,7 +30,7 @@ Cells = Callable[[Rows], Any]
 
 
 def write(run: StoredRun, file: BinaryIO) -> None:
-    about = asdict(run.manifest) | {"state": history.training_state(run)}
+    about = asdict(run.manifest) | {"state": stretches.training_state(run)}
     about["attempts"] = [asdict(host) for hosts in run.attempts.values() for host in hosts]
     file.write(b'{"run": ' + json.dumps(about).encode())
     for key, table in (("episodes", tables.EPISODES), ("values", tables.VALUES)):
