@@ -5,6 +5,7 @@ from collections import deque
 from time import monotonic
 from typing import Any
 
+import numpy as np
 import torch
 
 from .. import deferred
@@ -99,12 +100,15 @@ class Blocks:
         while self._arrived:
             moments, copies = self._arrived.popleft()
             rewards, dones, *success = (copy.numpy() for copy in copies)
+            ended = []
             for index, moment in enumerate(moments):
                 if moment[1] == _RESET:
                     self._ledger.reset(dones[index].nonzero()[0], moment[0])
                 else:
                     known = success[0][index] if success else None
-                    self._ledger.catch_up(rewards[index], dones[index], known, moment)
+                    ended.append(self._ledger.catch_up(rewards[index], dones[index], known, moment))
+            if tables := [table for table in ended if table is not None]:
+                self._ledger.record(np.concatenate(tables))
 
 
 def _copy(slot: torch.Tensor, values: Any) -> None:

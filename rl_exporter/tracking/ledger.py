@@ -1,5 +1,6 @@
 """The episodes under way in a set of environments, for the tracker and every integration."""
 
+import struct
 from time import monotonic
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..spool.rows import Rows
 from ..summary import is_evaluation
 
 _FEW = 8
+_pack_row = struct.Struct(f"{rows.WIDTH}d").pack  # np.array() takes three times as long
 
 Moment = tuple[float, float]  # a monotonic time, and the global step then
 
@@ -69,7 +71,7 @@ class Ledger:
         self._run.step(self._add(rewards))
         if dones.tobytes() != self._none_done and (count := len(ended := dones.nonzero()[0])):
             if count > _FEW or self._gamma or success is not None:
-                self._finish(ended, self.now(), success)
+                self.record(self._finish(ended, self.now(), success))
             else:
                 self._finish_few(ended.tolist())
 
@@ -79,13 +81,16 @@ class Ledger:
             self._run.step(self._steps)
         return self.now()
 
-    def catch_up(self, rewards: Any, dones: Any, success: Any, moment: Moment) -> None:
+    def catch_up(self, rewards: Any, dones: Any, success: Any, moment: Moment) -> Rows | None:
+        """Gives the episodes that ended, for the caller to `record` many steps' at once."""
         steps = self._add(rewards, moment[0])
         if self._resets_take_a_step:  # only now is it known which calls were steps
             self._run.step(steps)
             moment = moment[0], self.now()[1]
-        if len(ended := dones.nonzero()[0]):
-            self._finish(ended, moment, success)
+        return self._finish(ended, moment, success) if len(ended := dones.nonzero()[0]) else None
+
+    def record(self, episodes: Rows) -> None:
+        self._run._pool.writer().append_episodes(self._names.group, episodes)
 
     def now(self) -> Moment:
         return monotonic(), self._run._pool.writer().global_step()
@@ -124,21 +129,20 @@ class Ledger:
         if self._resets_take_a_step:
             self._resetting = envs
 
-    def _finish(self, envs: NDArray[np.intp], moment: Moment, success: Any) -> None:
+    def _finish(self, envs: NDArray[np.intp], moment: Moment, success: Any) -> Rows:
         now, step = moment
-        columns = self._rows.take(envs, 1)
-        columns += np.array((0, now, step, 0, self._tick, now))[:, None]
-        table = columns.T.copy()
-        self._run._pool.writer().append_episodes(self._names.group, table)
+        offsets = np.frombuffer(_pack_row(0, now, step, 0, self._tick, now))
+        table: Rows = np.add(self._rows.take(envs, 1).T, offsets, order="C")
         if self._gamma:
-            self._record(self._names.discounted, table, self._discounted[envs])
+            self._log(self._names.discounted, table.copy(), self._discounted[envs])
         if success is not None:
             known = ~np.isnan(success[envs])
-            self._record(self._names.success, table[known], success[envs][known])
+            self._log(self._names.success, table[known], success[envs][known])
         if self._resets_take_a_step:
             self._resetting = envs
         else:
             self._restart(envs, now)
+        return table
 
     def _restart(self, envs: NDArray[np.intp] | slice | list[int], now: float) -> None:
         self._rewards[envs] = 0.0
@@ -147,7 +151,7 @@ class Ledger:
         if self._gamma:
             self._discounted[envs], self._weights[envs] = 0, 1
 
-    def _record(self, name: str, table: Rows, values: NDArray[np.float64]) -> None:
+    def _log(self, name: str, table: Rows, values: NDArray[np.float64]) -> None:
         if len(table):
             table[:, rows.VALUE] = values
             self._run._pool.writer().append_values(name, table)
