@@ -73,7 +73,7 @@ def flush() -> None:
 
 class _Flag(NamedTuple):
     tensor: Any
-    array: Any  # the same memory
+    cell: "memoryview[int]"  # the same memory
 
 
 class _Copy(NamedTuple):
@@ -82,7 +82,7 @@ class _Copy(NamedTuple):
     then: Callable[..., object]
 
     def has_arrived(self) -> bool:
-        return all(flag.array[0] != _LOWERED for flag in self.flags.values())
+        return all(flag.cell[0] != _LOWERED for flag in self.flags.values())
 
 
 class _Copies:
@@ -99,21 +99,23 @@ class _Copies:
         shutdown.before_runs_close(self.flush)
 
     def start(self, values: Iterable[Any], then: Callable[..., object]) -> None:
-        self._recycle()
-        copy = _Copy([], {}, then)
+        if self._recorded:
+            self._recycle()
+        copies, flags = [], {}
         for value in values:
             if is_on_gpu(value):
-                if value.device not in copy.flags:
-                    copy.flags[value.device] = self._lowered_flag()
-                value = value.detach().to("cpu", non_blocking=True, copy=True)
+                if (device := value.device) not in flags:
+                    flags[device] = self._lowered_flag()
+                value = value.detach() if value.requires_grad else value
+                value = value.to("cpu", non_blocking=True, copy=True)
             elif hasattr(value, "detach"):  # the caller may reuse its buffers
                 value = value.detach().clone()
             elif hasattr(value, "copy"):
                 value = value.copy()
-            copy.values.append(value)
-        for device, flag in copy.flags.items():
+            copies.append(value)
+        for device, flag in flags.items():
             flag.tensor.copy_(self._one(device), non_blocking=True)
-        self._pending.append(copy)
+        self._pending.append(_Copy(copies, flags, then))
 
     def flush(self) -> None:
         for flusher in self.flushers.copy():
@@ -137,7 +139,9 @@ class _Copies:
                     shape = (_FLAGS_AT_ONCE, 1)
                     block = self._torch.zeros(shape, dtype=int, device="cpu", pin_memory=True)
                     block.numpy().fill(_LOWERED)
-                    self._free_flags += map(_Flag, block.unbind(), block.numpy())
+                    self._free_flags += map(
+                        _Flag, block.unbind(), (row.data for row in block.numpy())
+                    )
 
     def _recycle(self) -> None:
         while True:
@@ -147,7 +151,7 @@ class _Copies:
                 return
             copy.values.clear()
             for flag in copy.flags.values():
-                flag.array[0] = _LOWERED
+                flag.cell[0] = _LOWERED
                 self._free_flags.append(flag)
 
     def _watch(self) -> None:

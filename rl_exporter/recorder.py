@@ -5,6 +5,7 @@ would cost as much as all their work. Anything else goes through a checked path,
 again. `episode` has no keyword-only parameters, since those slow every call down by a fifteenth.
 """
 
+import functools
 import struct
 from collections.abc import Callable, Iterable, Mapping
 from math import inf, nan
@@ -231,33 +232,23 @@ class Recorder:
         self._check_log(named, {})
 
     def _check_log(self, values: Mapping[str, Any], named: dict[str, Any]) -> None:
-        if not isinstance(values, Mapping):
+        if type(values) is not dict and not isinstance(values, Mapping):
             raise TypeError(f"values must map names to numbers, not {arguments.describe(values)}")
-        values = {**values, **named}
-        if not values:
+        if not (values := {**values, **named}):
             return
         writer = self._pool.writer()
-        step = writer.global_step()
-        names = (*values,)
-        if names not in writer.layouts:
-            names = tuple(arguments.text("a logged name", name) for name in names)
+        step, names = writer.global_step(), _checked_names(*values)
         if any(map(deferred.is_on_gpu, values.values())):
-            return self._log_when_copied(dict(zip(names, values.values(), strict=True)), step)
+            for name, value in values.items():
+                deferred.check_number(name, value)
+            record = functools.partial(self._log_copies, names, monotonic(), step)
+            return deferred.when_copied(values.values(), record)
         plain = [arguments.number(name, value) for name, value in values.items()]
         if writer.layout(names) is not None:
             self.log(dict(zip(names, plain, strict=True)))
 
-    def _log_when_copied(self, values: dict[str, Any], step: float) -> None:
-        for name, value in values.items():
-            deferred.check_number(name, value)
-        names, now = [*values], monotonic()
-
-        def record(*copies: Any) -> None:
-            for name, copy in zip(names, copies, strict=True):
-                row = [0, now, step, arguments.number(name, copy), 0, 0]
-                self._pool.writer().append_values(name, np.array([row]))
-
-        deferred.when_copied([*values.values()], record)
+    def _log_copies(self, names: tuple[str, ...], now: float, step: float, *copies: Any) -> None:
+        self._pool.writer().append_record(names, now, step, *map(arguments.number, names, copies))
 
     def phase(self, name: str) -> Phase:
         """A context manager that times a part of the loop, and counts the threads in it."""
@@ -268,6 +259,11 @@ class Recorder:
         if len(self._phases) < _MAX_CACHED_PHASES:
             self._phases[name] = phase
         return phase
+
+
+@functools.lru_cache(256)
+def _checked_names(*names: object) -> tuple[str, ...]:
+    return tuple(arguments.text("a logged name", name) for name in names)
 
 
 def _unboxed(value: Any) -> Any:

@@ -129,6 +129,13 @@ class Writer:
             if (layout := self.layout((name,), len(table))) is not None:
                 self._append(layout[0], table)
 
+    def append_record(self, names: tuple[str, ...], *time_step_values: float) -> None:
+        with _Aside(self._pool):
+            if (layout := self.layout(names)) is not None:
+                tag, size, pack = layout
+                pack(self.segment, self.at, tag, *time_step_values)
+                self.at = self.published[0] = self.at + size
+
     def append_event(self, event: dict[str, Any]) -> None:
         table = np.array([[0, time.monotonic(), self.global_step(), 0, 0, 0]])
         with _Aside(self._pool):

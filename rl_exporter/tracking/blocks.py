@@ -30,13 +30,13 @@ class Blocks:
         self._abandoned = False
         deferred.flushers().add(self.flush)
 
-    def add(self, rewards: Any, dones: Any, success: Any) -> None:
+    def add(self, given: list[Any]) -> None:
+        """A step's rewards, its dones, and maybe its success."""
         if deferred.is_capturing():
             return
-        given = (rewards, dones) if success is None else (rewards, dones, success)
         with self._lock:
             if len(self._buffers) < len(given):
-                self._allocate(rewards, len(given))
+                self._allocate(given[0], len(given))
             slots = self._slots[len(self._moments)]
             for slot, values in zip(slots, given, strict=False):
                 _copy(slot, values)

@@ -69,14 +69,11 @@ class Tracker:
             self._blocks.flush()
 
     def _step_any(self, rewards: Any, dones: Any, success: Any) -> None:
-        if deferred.is_on_gpu(rewards) or deferred.is_on_gpu(dones) or self._blocks:
-            given = {"rewards": rewards, "dones": dones, "success": success}
-            for argument, values in given.items():
-                if deferred.is_on_gpu(values):
-                    self._check_shape(argument, values.shape)
-                elif values is not None or argument != "success":
-                    given[argument] = self._on_host(argument, values).astype(float)
-            (self._blocks or self._start_blocks(rewards, dones)).add(*given.values())
+        if self._blocks or deferred.is_on_gpu(rewards) or deferred.is_on_gpu(dones):
+            given = [self._anywhere("rewards", rewards), self._anywhere("dones", dones)]
+            if success is not None:
+                given.append(self._anywhere("success", success))
+            (self._blocks or self._start_blocks(rewards, dones)).add(given)
         else:
             self._ledger.step(
                 self._on_host("rewards", rewards),
@@ -91,6 +88,12 @@ class Tracker:
         self._blocks = Blocks(self._ledger, self._shape[0], device)
         weakref.finalize(self, self._blocks.abandon).atexit = False
         return self._blocks
+
+    def _anywhere(self, argument: str, values: Any) -> Any:
+        if not deferred.is_on_gpu(values):
+            return self._on_host(argument, values).astype(float)
+        self._check_shape(argument, values.shape)
+        return values
 
     def _on_host(self, argument: str, values: Any) -> NDArray[Any]:
         try:
