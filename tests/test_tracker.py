@@ -178,7 +178,7 @@ def test_a_flag_is_raised_by_a_source_that_another_stream_has_yet_to_fill(
     eventually(lambda: run.summary().values == {"loss": 1})
 
 
-@pytest.mark.parametrize("during", ["a capture", "a collection", "another thread"])
+@pytest.mark.parametrize("during", ["a capture", "a collection"])
 def test_a_tracker_that_is_freed_at_a_bad_time_waits_for_nothing(
     pretend_gpu, run, monkeypatch, during
 ):
@@ -192,12 +192,9 @@ def test_a_tracker_that_is_freed_at_a_bad_time_waits_for_nothing(
         if during == "a capture":
             patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
             trackers.clear()
-        elif during == "a collection":
+        else:
             with deferred._copies().collecting:
                 trackers.clear()
-        else:
-            (thread := threading.Thread(target=trackers.clear)).start()
-            thread.join()
     assert not waits
     assert recorded(run, "reward").tolist() == [[1]]
     assert len(deferred.flushers()) < flushers

@@ -26,7 +26,6 @@ class Blocks:
         self._moments: list[Moment] = []
         self._arrived: deque[tuple[list[Moment], tuple[torch.Tensor, ...]]] = deque()
         self._lock = threading.RLock()  # a checkpoint on another thread flushes too
-        self._thread = threading.get_ident()
         self._abandoned = False
         deferred.flushers().add(self.flush)
 
@@ -67,8 +66,7 @@ class Blocks:
     def abandon(self) -> None:
         """Its tracker was collected. If this is a bad place to flush, the run's next flush does."""
         self._abandoned = True
-        inherited = self.flush not in deferred.flushers()  # by a forked child
-        if not inherited and threading.get_ident() == self._thread and deferred.may_wait():
+        if self.flush in deferred.flushers() and deferred.may_wait():  # not in a forked child
             self.flush()
 
     def _advance(self, moment: Moment) -> None:
