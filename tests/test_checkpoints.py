@@ -160,22 +160,21 @@ def test_aliases_are_parted_and_trained_tensors_stay_in_place(run):
 
 
 @pytest.mark.parametrize("count", [2, 64])
-def test_the_parts_of_a_list_are_restored_in_place(run, count):
+def test_the_parameters_and_tables_in_a_list_are_restored_in_place(run, count):
     def build(fill):
         return {
             "target": [nn.Parameter(torch.full((1,), fill), False) for _ in range(count)],
-            "layers": [(np.full(2, fill), {"b": torch.full((1,), fill)}) for _ in range(count)],
+            "layers": [{"b": torch.full((1,), fill, requires_grad=True)} for _ in range(count)],
             "tables": [collections.defaultdict(float, {0: fill}) for _ in range(count)],
         }
 
     def parts(objects):
-        weight, rest = objects["layers"][-1]
-        return objects["target"][-1], weight, rest["b"], objects["tables"][-1]
+        return objects["target"][-1], objects["layers"][-1]["b"], objects["tables"][-1]
 
     save(run.checkpoints(build(7.0)))
     held = parts(fresh := build(0.0))
     run.checkpoints(fresh).restore()
-    assert [part[0] for part in held] == [7] * 4
+    assert [part[0] for part in held] == [7] * 3
     assert list(map(id, parts(fresh))) == list(map(id, held))
 
 
@@ -186,12 +185,14 @@ def test_a_list_s_aliases_are_parted(run):
         "repeats": [{"a": np.array([5.0])}, {"a": np.array([6.0])}],
         "best": [np.array([7.0])],
         "weight": np.array([8.0]),
+        "hidden": [np.array([9.0])],
     }
     fresh = {"stacks": [frames[:2], frames[1:]], "repeats": [{"a": np.zeros(1)}] * 2}
-    fresh |= {"best": [weight], "weight": weight}
+    fresh |= {"best": [weight], "weight": weight, "hidden": [constant := np.zeros(1)]}
     save(run.checkpoints(saved))
     run.checkpoints(fresh).restore()
     assert same(fresh, saved)
+    assert constant == 0
 
 
 def test_the_next_draws_match(run):

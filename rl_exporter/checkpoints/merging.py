@@ -65,7 +65,7 @@ class Merger:
                 value[key] = self._entry(value[key] if made else value.get(key), item)
         else:
             saved = saved["data"] if tag_of(saved) in ("deque", "set") else saved
-            if tag_of(saved) == "packed" and _has_parts(value, len(saved["data"]["order"]["data"])):
+            if tag_of(saved) == "packed" and len(value) <= MOST_PARTS and _is_held(value):
                 encoder = Encoder()
                 saved = [encoder.encode("an item", item) for item in decode(saved)]
             items = decode(saved) if tag_of(saved) else self._items(value, saved)
@@ -87,12 +87,11 @@ class Merger:
         return value
 
     def _items(self, values: Any, saved: Any) -> list[Any]:
-        """A sequence is data, and is replaced. Only what others may hold stays where it is."""
-        arrays, seen = _has_parts(values, len(saved)), set()
-        kept = []
-        for value in values:
-            kept.append(value if id(value) not in seen and _is_held(value, arrays) else None)
-            seen.add(id(value))
+        """A sequence is data, and is replaced. Only what others hold on to stays where it is.
+
+        Not a plain array, which may be a constant, such as a recurrent network's first state.
+        """
+        kept = [value if _is_held(value) else None for value in values]
         kept += [None] * (len(saved) - len(kept))
         return list(map(self._entry, kept, saved))
 
@@ -105,21 +104,12 @@ def _is_trained(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf
 
 
-def _has_parts(sequence: Any, saved_length: int) -> bool:
-    """Whether it is like a network's layers, and not like a buffer that fills."""
-    return isinstance(sequence, list | tuple) and len(sequence) == saved_length <= MOST_PARTS
-
-
-def _is_held(value: Any, arrays: bool) -> bool:
+def _is_held(value: Any) -> bool:
     if isinstance(value, (collections.defaultdict, torch.nn.Parameter, *generators.TYPES)):
         return True
     if isinstance(value, list | tuple | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return any(_is_held(item, arrays) for item in items)
-    # Not views, which may overlap, as stacks of frames do.
-    if isinstance(value, torch.Tensor):
-        return _is_trained(value) or (arrays and not value._is_view())
-    return arrays and isinstance(value, np.ndarray) and value.flags.owndata
+        return any(map(_is_held, value.values() if isinstance(value, dict) else value))
+    return _is_trained(value)
 
 
 def _address(value: Any) -> int:
