@@ -567,7 +567,7 @@ def test_modules_inside_dicts_lists_and_tuples(run):
     def agents(count):
         return {
             "actors": [network(), network()],
-            "pair": (network(), "frozen"),
+            "pair": (network(), network()),
             "teams": {1: trained() | {"updates": count, "noise": np.full(2, count)}},
         }
 
@@ -589,6 +589,19 @@ def test_modules_inside_dicts_lists_and_tuples(run):
     fresh["actors"] = [network(5)]
     with pytest.raises(CheckpointError, match=r"actors\[1\] is only in.*actors\[0\].* has shape"):
         run.checkpoints(fresh).restore()
+
+
+def test_values_beside_a_module_are_restored_as_in_any_dict(run):
+    net, zero = nn.Linear(1, 1), np.zeros(1, int)
+    fresh = {"net": net, "old": net.weight.detach(), "a": zero, "b": zero, "best": None}
+    saved = {"old": torch.ones(1, 1), "a": np.array([0.5]), "b": np.array([2]), "added": (1, 2)}
+    saved |= {"net": nn.Linear(1, 1), "best": nn.Linear(1, 1).state_dict()}
+    save(run.checkpoints({"agent": saved}))
+    run.checkpoints({"agent": fresh}).restore()
+    assert same(fresh.pop("net").state_dict(), saved.pop("net").state_dict())
+    assert same(fresh, saved)
+    with pytest.raises(CheckpointError, match="pair: only a dict may mix"):
+        run.checkpoints({"pair": (net, zero)})
 
 
 def test_a_module_that_could_not_be_restored_is_refused(run):

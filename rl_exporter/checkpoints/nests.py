@@ -1,9 +1,10 @@
 """Modules and optimisers that are inside dicts, lists and tuples, such as one for each agent."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from .. import arguments
+from ..errors import CheckpointError
 from .merging import MOST_PARTS
 from .objects import has_state_dict, restores_in_place
 
@@ -27,6 +28,7 @@ class Objects:
                     f"{type(value).__name__}. Put plain values in a dict, and give other objects "
                     "state_dict() and load_state_dict()"
                 )
+        self.by_name()  # to refuse a wrong one now
 
     def by_name(self) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -35,27 +37,37 @@ class Objects:
         return found
 
 
-class _Entry:
-    """A plain value beside the modules, which can be restored only through its container."""
+class _Rest(MutableMapping[Any, Any]):
+    """A dict less its modules, so that the other entries are restored as in any dict."""
 
-    def __init__(self, container: Any, key: Any) -> None:
-        self._container, self._key = container, key
+    def __init__(self, whole: dict[Any, Any], hidden: Collection[Any]) -> None:
+        self._whole, self._hidden = whole, hidden
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"value": self._container[self._key]}
+    def __iter__(self) -> Iterator[Any]:
+        return (key for key in self._whole if key not in self._hidden)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if not isinstance(self._container, tuple):  # which holds constants
-            self._container[self._key] = state["value"]
+    def __len__(self) -> int:
+        return len(self._whole) - len(self._hidden)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._whole[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._whole[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._whole[key]
 
 
 def _spread(name: str, nest: Any) -> Iterator[tuple[str, Any]]:
-    for key, item in _items(nest):
+    inner = {key: item for key, item in _items(nest) if has_state_dict(item) or _is_nest(item)}
+    if isinstance(nest, dict):
+        yield name, _Rest(nest, inner)
+    elif len(inner) < len(nest):
+        raise CheckpointError(f"can't save {name}: only a dict may mix modules and plain values")
+    for key, item in inner.items():
         path = f"{name}[{key!r}]"
-        if _is_nest(item):
-            yield from _spread(path, item)
-        else:
-            yield path, item if restores_in_place(item) else _Entry(nest, key)
+        yield from [(path, item)] if has_state_dict(item) else _spread(path, item)
 
 
 def _is_nest(value: Any, depth: int = _DEEPEST) -> bool:
