@@ -106,9 +106,10 @@ def _watched(original: Callable[..., NoReturn]) -> Any:
         try:
             original(*given, **named)
         except SystemExit as error:
-            callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-            cause = cause_of(error, callers) if error.code else cause_of(None)
-            vars(error)["_rl_exporter"] = _Witness(cause)
+            if threading.current_thread() is threading.main_thread():
+                callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+                cause = cause_of(error, callers) if error.code else cause_of(None)
+                vars(error)["_rl_exporter"] = _Witness(cause)
             raise
 
     return exit

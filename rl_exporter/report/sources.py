@@ -16,7 +16,7 @@ from .reading import TEXT_COLUMNS, Column, NotNumbers, read, whole
 from .runs import StoredRun
 
 # Of several in one file, the first counts: a plain "step" may be that within an episode.
-_STEPS = ("global_step", "total_timesteps", "timestep", "timesteps", "time_step", "step", "steps")
+_STEPS = ("global_step", "timestep", "timesteps", "time_step", "step", "steps", "total_timesteps")
 _LENGTHS = ("l", "length", "episode_length")
 _REWARDS = ("episode_reward", "episodic_return", "reward", "rewards", "r", "return")
 _NOT_VALUES = {*_STEPS, *_LENGTHS, "", "t", "time", "attempt", "episode", "duration"}
