@@ -33,7 +33,8 @@ class Objects:
     def by_name(self) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for name, value in self._given.items():
-            found.update(_spread(name, value) if name in self._nests else [(name, value)])
+            nested = name in self._nests and _is_nest(value)
+            found.update(_spread(name, value) if nested else [(name, value)])
         return found
 
 
