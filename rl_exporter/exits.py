@@ -92,7 +92,6 @@ class _Witness:
         return tuple, ()  # a pool may send the exception to another process
 
 
-@functools.cache
 def watch_exits() -> None:
     """Wraps `sys.exit` and the built-in `exit`, since Python tells no exit hook the code. Hydra,
     Click and argparse turn a failure into such a call."""

@@ -21,6 +21,8 @@ from .summary import Summary
 from .tracking.tracker import Tracker
 
 if TYPE_CHECKING:
+    from multiprocessing.util import Finalize
+
     from .checkpoints.manager import Checkpoints
     from .exporter import Exporter
 
@@ -41,7 +43,7 @@ class Run(Recorder, Suspect):
         self._address = address
         self._exporter = exporter
         self._checkpoints: Checkpoints | None = None
-        self._at_exit = shutdown.close_at_exit(self._close_at_exit) if exporter or end else None
+        self._at_exit = self._close_at_exit() if exporter or end else None
         self._end_shared = end
         self._pid = os.getpid()
 
@@ -142,7 +144,7 @@ class Run(Recorder, Suspect):
         )
         schedule = Schedule(self._board, seconds, steps, episodes)
         self._checkpoints = Checkpoints(link, state, schedule, keep, grace_seconds)
-        self._at_exit = self._at_exit or shutdown.close_at_exit(self._close_at_exit)
+        self._at_exit = self._at_exit or self._close_at_exit()
         link.report(interval=seconds or None)
         return self._checkpoints
 
@@ -180,11 +182,18 @@ class Run(Recorder, Suspect):
         exporter = self._own_exporter()
         return exporter.view.figures() if exporter else figures.fetch(self._pool.path, self._board)
 
-    def _close_at_exit(self, cause: Cause) -> None:
+    def _close_at_exit(self) -> "Finalize":
+        return shutdown.close_at_exit(lambda cause: self._close(self._share(cause)), self._foresee)
+
+    def _foresee(self, cause: Cause) -> None:
+        if (exporter := self._own_exporter()) and (ending := self._share(cause)).state == "failed":
+            exporter.view.fail(ending.error)
+
+    def _share(self, cause: Cause) -> Ending:
         """A sweep leaves many runs of one name open. Its error belongs to the one that raised."""
         name = self.directory.parent.name
         blamed = [run.directory for run in cause.suspects if run.directory.parent.name == name]
-        self._close(Ending("finished") if blamed and self.directory not in blamed else cause.ending)
+        return Ending("finished") if blamed and self.directory not in blamed else cause.ending
 
     def _close(self, ending: Ending) -> None:
         deferred.flush()

@@ -4,6 +4,8 @@ This uses multiprocessing's finalizers rather than atexit. They also run in its 
 in a forked copy of the process, and can come after the non-daemon workers have been joined.
 """
 
+import contextlib
+import functools
 import sys
 import threading
 import traceback
@@ -11,8 +13,11 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from multiprocessing.util import Finalize
 from types import FrameType
+from weakref import WeakSet
 
 from . import exits
+
+OnCause = Callable[[exits.Cause], object]
 
 _WORKER_MAIN = vars(BaseProcess)["_bootstrap"].__code__
 
@@ -21,25 +26,54 @@ def before_runs_close(work: Callable[[], object]) -> Finalize:
     return Finalize(None, work, exitpriority=-10)
 
 
-def close_at_exit(close: Callable[[exits.Cause], object]) -> Finalize:
-    exits.watch_exits()
-    earlier = _last_uncaught()
-    # Not sys._current_frames(), which can deadlock with the garbage collector in Python 3.11.
-    callers = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
-    worker = next((frame for frame in callers if frame.f_code is _WORKER_MAIN), None)
-    program = callers[-1] if threading.current_thread() is threading.main_thread() else None
+def close_at_exit(close: OnCause, foresee: OnCause) -> Finalize:
+    """`foresee` comes when the main thread ends, since its threads and workers may never do."""
+    _watch_the_end()
+    end = _End(close, foresee, sys._getframe(1))
+    _ends.add(end)
+    return Finalize(None, end.close, exitpriority=-20)
 
-    def with_cause() -> None:
-        error = _error_of(worker) if worker else sys.exc_info()[1] or _last_uncaught()
-        if worker:  # a worker would wait for its threads only after this
+
+class _End:
+    def __init__(self, close: OnCause, foresee: OnCause, caller: FrameType) -> None:
+        self._close, self._foresee = close, foresee
+        self._earlier = _last_uncaught()
+        # Not sys._current_frames(), which can deadlock with the garbage collector in Python 3.11.
+        frames = [frame for frame, _ in traceback.walk_stack(caller)]
+        self._worker = next((frame for frame in frames if frame.f_code is _WORKER_MAIN), None)
+        self._program = (
+            frames[-1] if threading.current_thread() is threading.main_thread() else None
+        )
+
+    def foresee(self) -> None:
+        self._foresee(self._cause())
+
+    def close(self) -> None:
+        if self._worker:  # a worker would wait for its threads only after this
             threading._shutdown()  # type: ignore[attr-defined]
+        self._close(self._cause())
+
+    def _cause(self) -> exits.Cause:
+        error = _error_of(self._worker) if self._worker else sys.exc_info()[1] or _last_uncaught()
         # At a prompt or in a notebook, an uncaught exception didn't end the process.
         interactive = hasattr(sys, "ps1")
-        error = None if error is earlier or interactive else error
-        by_exit = exits.exit_that_ended(None if error or interactive else program)
-        close(by_exit or exits.cause_of(error))
+        error = None if error is self._earlier or interactive else error
+        by_exit = exits.exit_that_ended(None if error or interactive else self._program)
+        return by_exit or exits.cause_of(error)
 
-    return Finalize(None, with_cause, exitpriority=-20)
+
+_ends: WeakSet[_End] = WeakSet()  # each is kept by its finalizer, until that is cancelled
+
+
+@functools.cache
+def _watch_the_end() -> None:
+    def foresee() -> None:
+        for end in list(_ends):
+            end.foresee()
+
+    exits.watch_exits()
+    with contextlib.suppress(RuntimeError):  # the main thread has already ended
+        threading._register_atexit(foresee)  # type: ignore[attr-defined]
 
 
 def _error_of(worker: FrameType) -> BaseException:

@@ -24,6 +24,12 @@ class View:
         self._board = shared
         self._attempt = attempt
         self._config = config_points(attempt.config)
+        self._state = "running"
+
+    def fail(self, error: str | None) -> None:
+        """The main thread has. The run stays open for as long as its actors go on."""
+        self._state = "failed"
+        self._health.note(f"the main thread ended with {error}")
 
     def device(self) -> str | None:
         found = self.machine.cards.any_found
@@ -33,13 +39,13 @@ class View:
         return self.errands.run(self._summary)
 
     def _summary(self) -> Summary:
-        return self.totals.summary(self._board.ending() or "running", self.machine.workers)
+        return self.totals.summary(self._board.ending() or self._state, self.machine.workers)
 
     def figures(self) -> Published:
         return self.errands.run(lambda: Published(self._summary(), self.totals.state()))
 
     def snapshot(self) -> list[Point]:
-        # The state is read first: once a snapshot says that the run is over, its totals are final.
-        about = attempt_points(self._attempt, self.device(), self._board.ending() or "running")
+        # The state is read first: a snapshot that finds the run closed has its final totals.
+        about = attempt_points(self._attempt, self.device(), self._board.ending() or self._state)
         measured = [*self.totals.points(), *self.machine.points(), *self._health.points()]
         return about + measured + self._config

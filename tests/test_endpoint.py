@@ -14,7 +14,7 @@ import prometheus_client
 import pytest
 from conftest import PRELUDE
 from fake_nvml import FakeNvml
-from helpers import Scrape, eventually, get, only_folder, run_json, warnings
+from helpers import Scrape, column, eventually, get, only_folder, run_json, warnings
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from services import promtool, targets_directory
 
@@ -223,6 +223,31 @@ def test_a_worker_does_not_inherit_the_error_that_its_parent_is_handling(script,
         except OSError: multiprocessing.get_context("fork").Process(target=train).start()
     """).finish()
     assert run_json(only_folder())["attempts"][0]["state"] == state
+
+
+@pytest.mark.parametrize(
+    "actor", ["threading.Thread", "multiprocessing.get_context('fork').Process"]
+)
+@pytest.mark.parametrize(("last_line", "state"), [("1 / 0", "failed"), ("pass", "running")])
+def test_a_crashed_learner_fails_the_run_while_its_actors_go_on(script, actor, last_line, state):
+    process = script(f"""
+        import multiprocessing, threading
+        run = start_exporter()
+        def act():
+            while not os.path.exists("stop"):
+                time.sleep(0.01)
+                run.step()
+            run.episode(7)
+        {actor}(target=act).start()
+        say(run.url)
+        {last_line}
+    """)
+    url = process.line()
+    eventually(lambda: Scrape(url)("rl_steps_total") > 50)
+    assert Scrape(url)("rl_run_state", state=state) == 1
+    Path("stop").touch()
+    process.finish(state == "failed")
+    assert column(only_folder(), "reward") == [7]
 
 
 def test_a_failing_exit_keeps_none_of_the_program_s_variables(script):
