@@ -64,6 +64,7 @@ OTHER_HOST = {
     'rl_run_attempt{instance="b"}': "1x120",
     'rl_run_state{instance="b",state="running"}': "1x120",
 }
+NEVER_BEGUN = {"rl_last_progress_timestamp_seconds": "_x120", "rl_steps_total": "0x120"}
 IDLE = {f"rl_gpu_sampled_utilization_ratio_sum{{{CARD}}}": "0+30x60 1800x60"}
 
 # name: (changes, minute, the alerts that are firing then)
@@ -81,6 +82,30 @@ CASES = {
     ),
     "a leak": ({"rl_memory_used_bytes": f"{GIB}+{GIB // 15}x120"}, 100, "MemoryRunningOut"),
     "growth with much room": ({"rl_memory_used_bytes": f"{GIB}+{GIB // 50}x120"}, 100, ""),
+    **{
+        f"flat at minute {minute}, after a start-up": (
+            {"rl_memory_used_bytes": f"{GIB}+{1.2 * GIB}x5 {7 * GIB}x114"},
+            minute,
+            "",
+        )
+        for minute in (15, 18, 25)
+    },
+    "a leak under a sawtooth": (
+        {
+            "rl_memory_used_bytes": " ".join(
+                str(GIB + n * GIB // 15 + n % 4 * GIB // 4) for n in range(120)
+            )
+        },
+        100,
+        "MemoryRunningOut",
+    ),
+    "a long set-up": (NEVER_BEGUN, 29, ""),
+    "hung in its set-up": (NEVER_BEGUN, 32, "TrainingStalled"),
+    "there for its hardware alone": (
+        NEVER_BEGUN | {"rl_checkpoint_failures_total": "_x120"},
+        32,
+        "",
+    ),
     "swapping": ({"rl_swap_used_bytes": f"0x59 0+{GIB // 10}x60"}, 70, "Swapping"),
     "stalled": ({"rl_last_progress_timestamp_seconds": "0+60x60 3600x60"}, 72, "TrainingStalled"),
     "a pause to evaluate": (
