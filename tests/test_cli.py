@@ -117,6 +117,23 @@ def test_the_surviving_history_is_shown_drawn_and_exported(resumed, cli):
     assert (exported["episode"], exported["reward"]) == (list(range(1, 301)), surviving)
 
 
+def test_the_backfill_goes_on_from_a_restored_checkpoint_s_figures(start, cli):
+    pytest.importorskip("torch")
+    for rewards in ([500, 100, "save", 900], [10]):
+        with start(resume=True) as run:
+            checkpoints = run.checkpoints({})
+            checkpoints.restore()
+            for reward in rewards:
+                time.sleep(0.01)
+                checkpoints.save() if reward == "save" else (run.episode(reward), run.log(x=reward))
+            live = Scrape(run)
+    lines = cli("export", run.directory, "--format", "openmetrics").splitlines()
+    last = {line.partition("{")[0]: line.split()[-2] for line in lines}
+    assert live("rl_episode_reward_best") == 500
+    for name in ("episode_reward_best", "episode_reward_mean", "value_smoothed", "episodes_total"):
+        assert float(last[f"rl_{name}"]) == pytest.approx(live(f"rl_{name}"))
+
+
 def test_an_attempt_that_saved_without_training_brings_no_pass_back(start):
     pytest.importorskip("torch")
     for attempt, stop in enumerate((26, 20, 30), 1):

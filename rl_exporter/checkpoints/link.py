@@ -12,9 +12,8 @@ from ..folder.manifest import Restore
 from ..spool import board
 from ..spool.figures import Published
 from ..spool.pool import Pool
+from ..training.figures import NO_STATE
 from .ranks import Ranks
-
-_NO_FIGURES: dict[str, Any] = {"groups": {}, "values": {}}
 
 
 class Progress(NamedTuple):
@@ -56,7 +55,7 @@ class Link:
     def progress(self, ranks: Ranks) -> Progress:
         ranks.highest(0)  # every rank has now recorded all that it will before this save
         share: tuple[float, float, float | None] = (0, 0, None)
-        figures = _NO_FIGURES
+        figures = NO_STATE
         if self._speaks_for_host:
             summary, figures = self._figures()
             share = (self.board.host_step(), self.board.host_episodes(), summary.reward_mean)
@@ -71,7 +70,7 @@ class Link:
 
     def continue_from(self, progress: Progress | None, attempt: int, ranks: Ranks) -> None:
         """Go back to a checkpoint of that attempt, or with None to the very start."""
-        saved, step, episodes, _, figures = progress or Progress(0, 0, 0, None, _NO_FIGURES)
+        saved, step, episodes, _, figures = progress or Progress(0, 0, 0, None, NO_STATE)
         if self._speaks_for_host:
             before = int(self.board.global_step()), int(self.board.global_episodes())
             self.board.continue_from(step, episodes, self._leads)

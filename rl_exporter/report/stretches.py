@@ -15,7 +15,7 @@ from ..summary import is_evaluation
 from .reading import Piece, read_table
 from .runs import StoredRun, worst_state
 
-_CLOCK_SLACK = 0.002  # rows are stamped to the millisecond
+CLOCK_SLACK = 0.002  # rows are stamped to the millisecond
 
 
 class Stretch(NamedTuple):
@@ -39,7 +39,7 @@ def surviving_stretches(run: StoredRun) -> list[Stretch]:
             if stretch.attempt != back_to.attempt or stretch.start > back_to.saved:
                 continue
             # By time as well as by step: on several hosts, a row's step may be a second old.
-            stretch = stretch._replace(stop=back_to.saved + _CLOCK_SLACK, last_step=back_to.step)
+            stretch = stretch._replace(stop=back_to.saved + CLOCK_SLACK, last_step=back_to.step)
         surviving.append(stretch)
         back_to = stretch.restore
     return surviving + evaluations(run)
@@ -50,16 +50,16 @@ def evaluations(run: StoredRun) -> list[Stretch]:
     """What followed each restore that no training did, as when the best is restored to be tried."""
     restores = _all_restores(run)
     ends = [
-        (restore.time - _CLOCK_SLACK, _step_left(run, number, restore))
+        (restore.time - CLOCK_SLACK, _step_left(run, number, restore))
         for number, restore in restores[1:]
     ]
     ends.append((math.inf, max((host.step for host in run.latest), default=0)))
     counts_steps = any(step for _, step in ends) or any(r.step_before for _, r in restores)
     trained_until = _last_training_time(run) if restores and not counts_steps else -math.inf
     return [
-        Stretch(number, restore, restore.time - _CLOCK_SLACK, stop)
+        Stretch(number, restore, restore.time - CLOCK_SLACK, stop)
         for (number, restore), (stop, reached) in zip(restores, ends, strict=False)
-        if reached <= restore.step and restore.time - _CLOCK_SLACK > trained_until
+        if reached <= restore.step and restore.time - CLOCK_SLACK > trained_until
     ]
 
 
@@ -145,7 +145,7 @@ def _totals_before(run: StoredRun, number: int) -> tuple[int, int]:
 def _stretches(run: StoredRun, number: int, unused: list[Restore]) -> list[Stretch]:
     stretches = [Stretch(number)]
     for restore in (each for each in _restores_of(run.attempts[number]) if each not in unused):
-        start = restore.time - _CLOCK_SLACK
+        start = restore.time - CLOCK_SLACK
         if _opens(run, number, restore):
             stretches = []
             if (restore.step_before, restore.episodes_before) <= _totals_before(run, number):

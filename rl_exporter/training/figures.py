@@ -16,6 +16,7 @@ from .values import Value
 
 MAX_GROUPS = 256
 MAX_NAMES = 1000
+NO_STATE: dict[str, Any] = {"groups": {}, "values": {}}
 _OTHER_NAMES = "(other)"
 
 _Tracked = TypeVar("_Tracked")
