@@ -8,10 +8,11 @@ from pathlib import Path
 VERSION = "0.1.0"
 
 
-def git_revision() -> str | None:
+def git_revision(watched: Path | None) -> str | None:
     """The commit of the training script's checkout, or else of the working directory's."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
-    for folder in [Path(script).parent, Path()] if script else [Path()]:
+    own = [Path(script).parent, Path()] if script else [Path()]
+    for folder in [watched] if watched else own:
         try:
             command = ["git", "-C", str(folder), "rev-parse", "HEAD"]
             done = subprocess.run(command, capture_output=True, text=True, timeout=2, check=False)

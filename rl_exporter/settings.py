@@ -52,6 +52,7 @@ class Settings:
     token: str | None = dataclasses.field(default=None, repr=False)
     tls_certificate: Path | None = None
     tls_key: Path | None = None
+    watched_folder: Path | None = None  # no option: where the script is, if another process runs it
 
     def for_host(self, own_address: str) -> "Settings":
         """On another host, an address of the first host's stands for that host's own."""
@@ -154,7 +155,7 @@ def _json_ready(value: Any) -> Any:
     if isinstance(value, argparse.Namespace):
         value = vars(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        value = {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
     elif isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, Mapping):

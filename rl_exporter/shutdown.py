@@ -68,8 +68,9 @@ _ends: WeakSet[_End] = WeakSet()  # each is kept by its finalizer, until that is
 @functools.cache
 def _watch_the_end() -> None:
     def foresee() -> None:
-        for end in list(_ends):
-            end.foresee()
+        with contextlib.suppress(Exception):  # or Python would not wait for the program's threads
+            for end in list(_ends):
+                end.foresee()
 
     exits.watch_exits()
     with contextlib.suppress(RuntimeError):  # the main thread has already ended

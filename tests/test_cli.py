@@ -573,6 +573,8 @@ def test_a_run_that_was_never_scraped_fills_the_dashboard(start, cli, services):
 
 
 def test_watch_follows_another_process_until_it_exits(script):
+    commit = "git -c user.name=test -c user.email=test commit -q --allow-empty -m test"
+    revision = subprocess.getoutput(f"git init -q && {commit} && git rev-parse HEAD")
     training = script("say('ready'), input(); held = b'x' * (300 << 20); input()")
     training.line()
     command = [shutil.which("rl-exporter", path=Path(sys.executable).parent), "watch"]
@@ -587,4 +589,5 @@ def test_watch_follows_another_process_until_it_exits(script):
         finally:
             training.kill()
         assert watcher.wait(20) == 0
-    assert run_json(only_folder("script0"))["attempts"][0]["state"] == "finished"
+    (attempt,) = run_json(only_folder("script0"))["attempts"]
+    assert (attempt["state"], attempt["git_revision"]) == ("finished", revision)

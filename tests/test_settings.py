@@ -1,9 +1,10 @@
+import dataclasses
 import math
 from collections import UserList
 from pathlib import Path
 
 import pytest
-from helpers import Scrape, spools
+from helpers import Scrape, run_json, spools
 
 from rl_exporter.settings import resolve
 
@@ -85,3 +86,9 @@ def test_a_config_reads_the_same_in_every_process():
     ).config
     assert "0x" not in config["schedule"]
     assert (config["tasks"], config["a"]) == (["a", "b"], "x at 0x1")
+
+
+def test_a_dataclass_field_that_is_set_later(start):
+    fields = [("lr", float, 0.1), ("batch", int, dataclasses.field(init=False))]
+    run = start(config=dataclasses.make_dataclass("Config", fields)())
+    assert run_json(run)["config"] == {"lr": 0.1, "batch": None}

@@ -176,3 +176,8 @@ def test_workers_still_running_at_exit_are_waited_for(script):
             say(run.directory)
     """).finish()
     assert column(done.out.strip(), "reward") == [5]
+
+
+def test_a_phase_pickles(run):
+    with pickle.loads(pickle.dumps(run.phase("act"))):
+        assert Scrape(run)("rl_phase_active", phase="act") == 1

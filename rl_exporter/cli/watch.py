@@ -1,6 +1,7 @@
 """Serve hardware and memory metrics for a training that is already running, until it exits."""
 
 import argparse
+import dataclasses
 import re
 import time
 from pathlib import Path
@@ -25,13 +26,14 @@ def run(options: argparse.Namespace) -> None:
     try:
         process = psutil.Process(options.pid)
         process.environ()  # it says which GPUs are the run's
-        scripts = [Path(word).stem for word in process.cmdline() if word.endswith(".py")]
-        name = options.name or re.sub(r"[/\\]", "-", [*scripts, process.name()][0])
+        script = next((Path(word) for word in process.cmdline() if word.endswith(".py")), None)
+        name = options.name or re.sub(r"[/\\]", "-", script.stem if script else process.name())
+        folder = Path(process.cwd(), script.parent if script else "")
     except psutil.NoSuchProcess:
         raise ValueError(f"there is no process {options.pid}") from None
     except psutil.AccessDenied:
         raise PermissionError(f"process {options.pid} belongs to another user") from None
-    settings = resolve(**vars(options) | {"name": name})
+    settings = dataclasses.replace(resolve(**vars(options) | {"name": name}), watched_folder=folder)
     with start_run(settings, pid=options.pid) as run:
         print(f"Metrics: {run.url}\nFolder:  {run.directory}", flush=True)
         while lives(process):

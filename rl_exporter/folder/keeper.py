@@ -33,7 +33,7 @@ def new_manifest(settings: Settings, placement: Placement) -> Manifest:
         created=earlier.created if earlier else time.time(),
         labels=settings.labels,
         config=settings.config or (earlier.config if earlier else {}),
-        git_revision=provenance.git_revision(),
+        git_revision=provenance.git_revision(settings.watched_folder),
         device=None,
         total_steps=settings.total_steps or (earlier.total_steps if earlier else None),
         window=settings.window,

@@ -4,11 +4,13 @@ A thread keeps one cell for each phase. It subtracts the clock on the way in and
 out, so the cell is the time spent, or is negative while the phase is open. One store does both.
 """
 
+from pathlib import Path
 from time import monotonic
+from typing import Any
 
 from . import board
 from .board import Board
-from .pool import Pool
+from .pool import Pool, pool_for
 
 _UNREAD_CELL = board.PHASES - 1
 
@@ -16,16 +18,19 @@ _UNREAD_CELL = board.PHASES - 1
 class Phase:
     """A context manager. Any number of threads may be inside one, and it may be nested."""
 
-    __slots__ = ("_cell", "_local", "_pool")
+    __slots__ = ("_cell", "_local", "_name", "_pool")
 
     def __init__(self, pool: Pool, name: str) -> None:
-        self._pool = pool
+        self._pool, self._name = pool, name
         self._local = pool.local
         index = pool.spool.phase_index(name) if pool.spool else None
         self._cell = _UNREAD_CELL if index is None else board.PHASES + index
         if pool.spool and index is None:
             pool.board.header[board.PHASES_REFUSED] += 1
             pool.warn_once(f"a phase is not timed: {name!r} comes after {board.MAX_PHASES} others")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self._pool.path, self._name)
 
     def __enter__(self) -> None:
         try:
@@ -49,6 +54,10 @@ class Phase:
             if depth == 1:
                 writer.cells[cell] = monotonic() + writer.cells[cell]
             writer.open_phases[cell] = depth - 1
+
+
+def _unpickle(spool: Path, name: str) -> Phase:
+    return Phase(pool_for(spool), name)
 
 
 def read_phases(shared: Board) -> dict[str, tuple[float, int]]:
