@@ -58,8 +58,7 @@ class Endpoint:
             return request.refusal, False, lambda: None
         status, body, headers = self._route(request, peer)
         served = status is HTTPStatus.OK and request.page == "/metrics"
-        # Prometheus and the agents that stand in for it send this header; curl doesn't.
-        scraped = served and "X-Prometheus-Scrape-Timeout-Seconds" in request.headers
+        scraped = served and request.from_prometheus
         return (
             request.answer(status, body, headers),
             not request.close_connection,
@@ -70,18 +69,16 @@ class Endpoint:
         if request.command not in ("GET", "HEAD"):
             request.close_connection = True  # its body is unread
             return HTTPStatus.METHOD_NOT_ALLOWED, b"", {"Allow": "GET, HEAD"}
-        if not self._is_authorised(request.headers.get("Authorization", "")):
+        if not self._is_authorised(request.authorization):
             return HTTPStatus.UNAUTHORIZED, b"", {"WWW-Authenticate": "Bearer"}
         if request.page == "/":
             return HTTPStatus.OK, self._page(), {"Content-Type": "text/html; charset=utf-8"}
         if request.page != "/metrics":
             return HTTPStatus.NOT_FOUND, b"Try /metrics\n", {"Content-Type": "text/plain"}
         with self._health.guard("/metrics"):
-            accept = request.headers.get("Accept", "")
-            body, kind = self.exposition.render(self._snapshot(), accept)
+            body, kind = self.exposition.render(self._snapshot(), request.accept)
             headers = {"Content-Type": kind}
-            wanted = gzip_accepted(request.headers.get("Accept-Encoding", ""))
-            if wanted and not ipaddress.ip_address(peer[0]).is_loopback:
+            if request.accepts_gzip and not _is_loopback(peer[0]):
                 body, headers["Content-Encoding"] = gzip.compress(body, 1), "gzip"
             return HTTPStatus.OK, body, headers
         return HTTPStatus.INTERNAL_SERVER_ERROR, b"", {}
@@ -114,7 +111,13 @@ class _Request(BaseHTTPRequestHandler):
         self.wfile = output = io.BytesIO()
         self.raw_requestline = self.rfile.readline()
         self.refusal = None if self.parse_request() else output.getvalue()
-        self.page = self.path.partition("?")[0] if self.refusal is None else ""
+        if self.refusal is None:
+            self.page = self.path.partition("?")[0]
+            self.authorization = self.headers.get("Authorization", "")
+            self.accept = self.headers.get("Accept", "")
+            self.accepts_gzip = gzip_accepted(self.headers.get("Accept-Encoding", ""))
+            # Prometheus and the agents that stand in for it send this header; curl doesn't.
+            self.from_prometheus = "X-Prometheus-Scrape-Timeout-Seconds" in self.headers
 
     def answer(self, status: HTTPStatus, body: bytes, headers: dict[str, str]) -> bytes:
         self.wfile = output = io.BytesIO()
@@ -126,6 +129,11 @@ class _Request(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: object) -> None:
         pass
+
+
+@functools.lru_cache(16)
+def _is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address).is_loopback
 
 
 def _listen(host: str, port: int | None) -> socket.socket:
