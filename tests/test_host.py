@@ -225,3 +225,24 @@ def test_the_guard_sees_a_new_child_grow_but_not_a_fork_s_shared_pages(script):
     """).finish()
     assert done.out.split() == ["False", "True"]
     assert done.err.count("of memory_limit") == done.err.count("ZeroDivisionError") == 1
+
+
+def test_the_host_is_searched_only_for_new_children(script, monkeypatch):
+    process = script("""
+        import subprocess
+        say("ready"), input()
+        child = subprocess.Popen(["sh", "-c", "sleep 60 & echo $!; wait"])
+        input()
+    """)
+    process.line()
+    tree, searches, children = Tree(process.pid), [], psutil.Process.children
+    monkeypatch.setattr(
+        psutil.Process, "children", lambda *a, **k: searches.append(1) or children(*a, **k)
+    )
+    tree.find([]), tree.find([])
+    assert (len(searches), len(tree.largest(9))) == (1, 1)
+    process.tell()
+    grandchild = process.line()
+    tree.find([])
+    assert len(found := tree.largest(9)) == 3
+    assert any(f"(pid {grandchild})" in name for name, _ in found)

@@ -20,6 +20,12 @@ def lives(process: psutil.Process) -> bool:
     return False
 
 
+def _parent_of(pid: int) -> int | None:
+    with _gone:
+        return psutil.Process(pid).ppid()
+    return None
+
+
 class _Usage(NamedTuple):
     proportional: int
     resident: int
@@ -29,6 +35,7 @@ class Tree:
     def __init__(self, pid: int) -> None:
         self._root = psutil.Process(pid)
         self._processes = [self._root]
+        self._host_pids: set[int] = set()
         self._usage: dict[psutil.Process, _Usage] = {}
         self._measure_after = 0.0
         self._cpu: dict[psutil.Process, tuple[int, float]] = {}  # parent, seconds
@@ -37,8 +44,11 @@ class Tree:
 
     def find(self, other_roots: Iterable[int]) -> list[Point]:
         found = {process.pid: process for process in self._processes if process.is_running()}
-        with _gone:
-            found = {child.pid: child for child in self._root.children(recursive=True)} | found
+        before, self._host_pids = self._host_pids, set(psutil.pids())
+        # A search reads a file of every process on the host, so it waits for a new child.
+        if not before or any(_parent_of(pid) in found for pid in self._host_pids - before):
+            with _gone:
+                found = {child.pid: child for child in self._root.children(recursive=True)} | found
         for pid in other_roots:
             if pid not in found:
                 with _gone:
