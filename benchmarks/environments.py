@@ -84,7 +84,8 @@ def single(run, length, reward):
     }
     names = {"envs": envs | {"bare": Single(reward)}, "ends": [False] * (length - 1) + [True]}
     play = "env = envs[{!r}]; env.reset()\nfor last in ends: env.step(last)".format
-    costs = added({name: play(name) for name in envs}, dict.fromkeys(envs, play("bare")), names, 20)
+    plays, bare = {name: play(name) for name in envs}, dict.fromkeys(envs, play("bare"))
+    costs = added(plays, bare, names, 10_000 // length)
     costs = {name: cost / length for name, cost in costs.items()}
     where = f"one environment, {length}-step episodes, {type(reward).__name__} rewards"
     return row(f"`watch()` on {where}", costs, "0.67x Gymnasium")
