@@ -1,6 +1,5 @@
 """The episodes under way in a set of environments, for the tracker and every integration."""
 
-import struct
 from time import monotonic
 from typing import Any
 
@@ -14,7 +13,6 @@ from ..spool.rows import Rows
 from ..summary import is_evaluation
 
 _FEW = 8
-_pack_row = struct.Struct(f"{rows.WIDTH}d").pack  # np.array() takes three times as long
 
 Moment = tuple[float, float]  # a monotonic time, and the global step then
 
@@ -131,8 +129,9 @@ class Ledger:
 
     def _finish(self, envs: NDArray[np.intp], moment: Moment, success: Any) -> Rows:
         now, step = moment
-        offsets = np.frombuffer(_pack_row(0, now, step, 0, self._tick, now))
-        table: Rows = np.add(self._rows.take(envs, 1).T, offsets, order="C")
+        columns = self._rows.take(envs, 1)
+        columns += np.array((0, now, step, 0, self._tick, now))[:, None]
+        table: Rows = columns.T.copy()
         if self._gamma:
             self._log(self._names.discounted, table.copy(), self._discounted[envs])
         if success is not None:
