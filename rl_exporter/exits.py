@@ -6,7 +6,6 @@ import threading
 import traceback
 from _sitebuiltins import Quitter
 from collections.abc import Callable, Iterable, Iterator
-from opcode import opname
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
@@ -63,28 +62,28 @@ def _held_by(frame: FrameType) -> Iterator[object]:
 
 
 _uncaught: list[Cause] = []  # the one that ended the program, then any in its context
-_still_held: dict[int, Cause] = {}  # by their witnesses, oldest first
+# By witness, oldest first: each with the script's frame, and the instruction that it was at.
+_still_held: dict[int, tuple[Cause, FrameType | None, int]] = {}
 
 
-def exit_that_ended(program: FrameType | None) -> Cause | None:
-    """`program` is the outermost frame. If an exception left it, that may have been one that is
-    still referred to, as by an asyncio task."""
-    if _uncaught:
-        return _uncaught[0]
-    last = program and opname[program.f_code.co_code[program.f_lasti]]
-    held = [*_still_held.values()]
-    return held[-1] if held and last and not last.startswith("RETURN") else None
+def exit_that_ended(*, or_held: bool) -> Cause | None:
+    """One that is still referred to, as by an asyncio task, did if the script got no further."""
+    held = (cause for cause, f, at in [*_still_held.values()][::-1] if f and f.f_lasti == at)
+    return next(iter(_uncaught), None) or (next(held, None) if or_held else None)
 
 
 class _Witness:
     """Goes with a SystemExit. Only one that nothing caught is freed with no frame left."""
 
     def __init__(self, cause: Cause) -> None:
-        _still_held[id(self)] = cause
+        script = None
+        for frame, _ in traceback.walk_stack(sys._getframe(1)):
+            script = frame if frame.f_globals.get("__name__") == "__main__" else script
+        _still_held[id(self)] = cause, script, script.f_lasti if script else 0
 
     def __del__(self) -> None:
         if not sys.is_finalizing() and (main := threading.main_thread()).is_alive():
-            cause = _still_held.pop(id(self))
+            cause, *_ = _still_held.pop(id(self))
             if sys._getframe().f_back is None and threading.get_ident() == main.ident:
                 _uncaught.append(cause)
 

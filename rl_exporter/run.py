@@ -186,6 +186,8 @@ class Run(Recorder, Suspect):
         return shutdown.close_at_exit(lambda cause: self._close(self._share(cause)), self._foresee)
 
     def _foresee(self, cause: Cause) -> None:
+        if self._checkpoints and self._checkpoints.holds_sigterm():
+            return  # it will end as interrupted
         if (exporter := self._own_exporter()) and (ending := self._share(cause)).state == "failed":
             exporter.view.fail(ending.error)
 

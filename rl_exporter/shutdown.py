@@ -21,6 +21,8 @@ OnCause = Callable[[exits.Cause], object]
 
 _WORKER_MAIN = vars(BaseProcess)["_bootstrap"].__code__
 
+exits.watch_exits()  # now, since `sys.exit(main())` looks the function up before a run starts
+
 
 def before_runs_close(work: Callable[[], object]) -> Finalize:
     return Finalize(None, work, exitpriority=-10)
@@ -38,15 +40,13 @@ class _End:
     def __init__(self, close: OnCause, foresee: OnCause, caller: FrameType) -> None:
         self._close, self._foresee = close, foresee
         self._earlier = _last_uncaught()
-        # Not sys._current_frames(), which can deadlock with the garbage collector in Python 3.11.
-        frames = [frame for frame, _ in traceback.walk_stack(caller)]
+        frames = (frame for frame, _ in traceback.walk_stack(caller))
         self._worker = next((frame for frame in frames if frame.f_code is _WORKER_MAIN), None)
-        self._program = (
-            frames[-1] if threading.current_thread() is threading.main_thread() else None
-        )
+        self._of_main_thread = threading.current_thread() is threading.main_thread()
 
     def foresee(self) -> None:
-        self._foresee(self._cause())
+        if self._of_main_thread:  # another thread's run may yet end well
+            self._foresee(self._cause())
 
     def close(self) -> None:
         if self._worker:  # a worker would wait for its threads only after this
@@ -58,7 +58,7 @@ class _End:
         # At a prompt or in a notebook, an uncaught exception didn't end the process.
         interactive = hasattr(sys, "ps1")
         error = None if error is self._earlier or interactive else error
-        by_exit = exits.exit_that_ended(None if error or interactive else self._program)
+        by_exit = exits.exit_that_ended(or_held=not (error or interactive))
         return by_exit or exits.cause_of(error)
 
 
@@ -72,7 +72,6 @@ def _watch_the_end() -> None:
             for end in list(_ends):
                 end.foresee()
 
-    exits.watch_exits()
     with contextlib.suppress(RuntimeError):  # the main thread has already ended
         threading._register_atexit(foresee)  # type: ignore[attr-defined]
 

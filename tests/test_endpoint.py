@@ -178,6 +178,7 @@ def test_exit_waits_for_one_last_scrape(script, last_line, code, state):
     process.finish(code, timeout=8)  # far less than the wait for a scraper that never comes
 
 
+KEEPS_AN_EXIT = "def main():\n global kept\n try: exit(2)\n except SystemExit as e: kept = e\n"
 IN_A_THREAD = "from concurrent.futures import *; job = ThreadPoolExecutor().submit(sys.exit, 5);job"
 
 
@@ -201,7 +202,8 @@ IN_A_THREAD = "from concurrent.futures import *; job = ThreadPoolExecutor().subm
         ("import contextlib\nwith contextlib.ExitStack(): sys.exit(4)", 4, "SystemExit: 4"),
         ("import threading; threading.Thread(target=sys.exit, args=[1]).start()", 0, None),
         ("import asyncio\nasync def f(): sys.exit(6)\nasyncio.run(f())", 6, "SystemExit: 6"),
-        ("try: sys.exit(2)\nexcept SystemExit: kept = sys.exc_info(); raise", 2, "SystemExit: 2"),
+        (f"{KEEPS_AN_EXIT}raise SystemExit(main())", 0, None),
+        (f"{KEEPS_AN_EXIT}main()", 0, None),
         (f"{IN_A_THREAD}.exception(); raise SystemExit(0)", 0, None),
         ("import pickle; assert pickle.loads(pickle.dumps(sys.exit)) is sys.exit", 0, None),
     ],
@@ -248,6 +250,23 @@ def test_a_crashed_learner_fails_the_run_while_its_actors_go_on(script, actor, l
     Path("stop").touch()
     process.finish(state == "failed")
     assert column(only_folder(), "reward") == [7]
+
+
+def test_the_code_that_main_returns_is_seen(script):
+    script("sys.exit(start_exporter() and 3)").finish(3)
+    assert run_json(only_folder())["attempts"][0]["state"] == "failed"
+
+
+def test_a_crashed_main_thread_fails_no_run_of_another_thread(script):
+    script("""
+        import threading
+        started = threading.Event()
+        def train():
+            with start_exporter() as run:
+                started.set(), threading.main_thread().join()
+                os._exit(0 if run.summary().state == "running" else 5)
+        threading.Thread(target=train).start(), started.wait(), 1 / 0
+    """).finish()
 
 
 def test_a_failing_exit_keeps_none_of_the_program_s_variables(script):
