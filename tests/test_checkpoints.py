@@ -185,10 +185,13 @@ def test_a_list_s_aliases_are_parted(run):
         "repeats": [{"a": np.array([5.0])}, {"a": np.array([6.0])}],
         "best": [np.array([7.0])],
         "weight": np.array([8.0]),
-        "hidden": [np.array([9.0])],
+        "hidden": [{"h": np.array([9.0]), "info": {}}],
+        "tables": [{"r": 1}, {"r": 2}],
     }
     fresh = {"stacks": [frames[:2], frames[1:]], "repeats": [{"a": np.zeros(1)}] * 2}
-    fresh |= {"best": [weight], "weight": weight, "hidden": [constant := np.zeros(1)]}
+    table, constant = collections.defaultdict(float), np.zeros(1)
+    fresh |= {"best": [weight], "weight": weight, "tables": [table, table]}
+    fresh["hidden"] = [{"h": constant, "info": table.copy()}]
     save(run.checkpoints(saved))
     run.checkpoints(fresh).restore()
     assert same(fresh, saved)

@@ -65,7 +65,7 @@ class Merger:
                 value[key] = self._entry(value[key] if made else value.get(key), item)
         else:
             saved = saved["data"] if tag_of(saved) in ("deque", "set") else saved
-            if tag_of(saved) == "packed" and len(value) <= MOST_PARTS and _is_held(value):
+            if tag_of(saved) == "packed" and len(value) <= MOST_PARTS and any(map(_stays, value)):
                 encoder = Encoder()
                 saved = [encoder.encode("an item", item) for item in decode(saved)]
             items = decode(saved) if tag_of(saved) else self._items(value, saved)
@@ -91,7 +91,8 @@ class Merger:
 
         Not a plain array, which may be a constant, such as a recurrent network's first state.
         """
-        kept = [value if _is_held(value) else None for value in values]
+        held = {id(value): value for value in values if _stays(value)}
+        kept = [held.pop(id(value), None) for value in values]  # each once, to part its aliases
         kept += [None] * (len(saved) - len(kept))
         return list(map(self._entry, kept, saved))
 
@@ -104,8 +105,13 @@ def _is_trained(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf
 
 
+def _stays(item: Any) -> bool:
+    """A defaultdict's factory isn't saved."""
+    return isinstance(item, collections.defaultdict) or _is_held(item)
+
+
 def _is_held(value: Any) -> bool:
-    if isinstance(value, (collections.defaultdict, torch.nn.Parameter, *generators.TYPES)):
+    if isinstance(value, (torch.nn.Parameter, *generators.TYPES)):
         return True
     if isinstance(value, list | tuple | dict):
         return any(map(_is_held, value.values() if isinstance(value, dict) else value))
