@@ -64,7 +64,11 @@ OTHER_HOST = {
     'rl_run_attempt{instance="b"}': "1x120",
     'rl_run_state{instance="b",state="running"}': "1x120",
 }
-NEVER_BEGUN = {"rl_last_progress_timestamp_seconds": "_x120", "rl_steps_total": "0x120"}
+NO_RECORDS = {"rl_last_progress_timestamp_seconds": "_x120", "rl_steps_total": "0x120"}
+NEVER_BEGUN = NO_RECORDS | {
+    "rl_checkpoint_last_timestamp_seconds": "_x120",
+    "rl_checkpoint_interval_seconds": "_x120",
+}
 IDLE = {f"rl_gpu_sampled_utilization_ratio_sum{{{CARD}}}": "0+30x60 1800x60"}
 
 # name: (changes, minute, the alerts that are firing then)
@@ -99,6 +103,13 @@ CASES = {
         100,
         "MemoryRunningOut",
     ),
+    "a leak at each evaluation": (
+        {"rl_memory_used_bytes": " ".join(f"{GIB + n * 2 * GIB // 3}x9" for n in range(12))},
+        107,
+        "MemoryRunningOut",
+    ),
+    "one jump in mid-run": ({"rl_memory_used_bytes": f"{GIB}x59 {7 * GIB}x60"}, 78, ""),
+    "saving, and recording nothing": (NO_RECORDS, 45, ""),
     "a long set-up": (NEVER_BEGUN, 29, ""),
     "hung in its set-up": (NEVER_BEGUN, 32, "TrainingStalled"),
     "there for its hardware alone": (

@@ -11,14 +11,23 @@ groups:
           summary: "{{ $labels.run }} is at {{ $value | humanizePercentage }} of its memory limit."
           action: Check that it has a fresh checkpoint, then free memory or resume it with more.
 
-      # One jump, as at start-up, tilts the trend for half an hour. So its peaks must still rise.
+      # One jump, as at start-up, tilts the trend for half an hour. So its peaks must still rise:
+      # just now, or in each of the last two quarters of an hour.
       - alert: RLMemoryRunningOut
         expr: |
           predict_linear(rl_memory_used_bytes[30m], 3600) > rl_memory_limit_bytes
           and rl_memory_used_bytes / rl_memory_limit_bytes > 0.6
-          and max_over_time(rl_memory_used_bytes[5m])
-            - max_over_time(rl_memory_used_bytes[5m] offset 5m)
-            > (rl_memory_limit_bytes - rl_memory_used_bytes) / 36
+          and (
+            max_over_time(rl_memory_used_bytes[5m])
+              - max_over_time(rl_memory_used_bytes[5m] offset 5m)
+              > (rl_memory_limit_bytes - rl_memory_used_bytes) / 36
+            or max_over_time(rl_memory_used_bytes[15m])
+              - max_over_time(rl_memory_used_bytes[15m] offset 15m)
+              > (rl_memory_limit_bytes - rl_memory_used_bytes) / 12
+            and max_over_time(rl_memory_used_bytes[15m] offset 15m)
+              - max_over_time(rl_memory_used_bytes[15m] offset 30m)
+              > (rl_memory_limit_bytes - rl_memory_used_bytes) / 12
+          )
         for: 10m
         labels:
           severity: warning
@@ -37,16 +46,17 @@ groups:
 
   - name: rl-exporter-training
     rules:
-      # A run may be there for its hardware metrics alone. One that has a target, a phase or
-      # checkpoints means to train, and gets half an hour to begin.
+      # A run may be there for its hardware metrics alone. One that has a target or checkpoints
+      # means to train, and gets half an hour to begin.
       - alert: RLTrainingStalled
         expr: |
           (
             time() - max by (run, run_id) (rl_last_progress_timestamp_seconds) > 600
             or (
               time() - max by (run, run_id) (rl_run_start_timestamp_seconds) > 1800
-              and on (run, run_id) (rl_target_steps or rl_phase_active or rl_checkpoint_failures_total)
+              and on (run, run_id) (rl_target_steps or rl_checkpoint_failures_total)
               unless on (run, run_id) rl_last_progress_timestamp_seconds
+              unless on (run, run_id) rl_checkpoint_last_timestamp_seconds
             )
           )
           and on (run, run_id) rl_run_state{state="running"} == 1
