@@ -1,8 +1,8 @@
 """The calls that training loops make. They write to the spool, and do nothing else.
 
 `step`, `episode` and `log` handle plain numbers without calling another Python function, which
-would cost as much as all their work. Anything else goes through a checked path, which calls them
-again. `episode` has no keyword-only parameters, since those slow every call down by a fifteenth.
+would cost as much as all their work. Anything else goes through a checked path. `episode` has
+no keyword-only parameters, since those slow every call down by a fifteenth.
 """
 
 import functools
@@ -236,19 +236,17 @@ class Recorder:
             raise TypeError(f"values must map names to numbers, not {arguments.describe(values)}")
         if not (values := {**values, **named}):
             return
-        writer = self._pool.writer()
-        step, names = writer.global_step(), _checked_names(*values)
+        step = self._pool.writer().global_step()
+        record = functools.partial(self._append_log, _checked_names(*values), monotonic(), step)
         if any(map(deferred.is_on_gpu, values.values())):
             for name, value in values.items():
                 deferred.check_number(name, value)
-            record = functools.partial(self._log_copies, names, monotonic(), step)
-            return deferred.when_copied(values.values(), record)
-        plain = [arguments.number(name, value) for name, value in values.items()]
-        if writer.layout(names) is not None:
-            self.log(dict(zip(names, plain, strict=True)))
+            deferred.when_copied(values.values(), record)
+        else:
+            record(*values.values())
 
-    def _log_copies(self, names: tuple[str, ...], now: float, step: float, *copies: Any) -> None:
-        self._pool.writer().append_record(names, now, step, *map(arguments.number, names, copies))
+    def _append_log(self, names: tuple[str, ...], now: float, step: float, *values: Any) -> None:
+        self._pool.writer().append_record(names, now, step, *map(arguments.number, names, values))
 
     def phase(self, name: str) -> Phase:
         """A context manager that times a part of the loop, and counts the threads in it."""
