@@ -186,9 +186,8 @@ class Run(Recorder, Suspect):
         return shutdown.close_at_exit(lambda cause: self._close(self._share(cause)), self._foresee)
 
     def _foresee(self, cause: Cause) -> None:
-        if self._checkpoints and self._checkpoints.holds_sigterm():
-            return  # it will end as interrupted
-        if (exporter := self._own_exporter()) and (ending := self._share(cause)).state == "failed":
+        ending = self._given_sigterm(self._share(cause))
+        if ending.state == "failed" and (exporter := self._own_exporter()):
             exporter.view.fail(ending.error)
 
     def _share(self, cause: Cause) -> Ending:
@@ -197,12 +196,16 @@ class Run(Recorder, Suspect):
         blamed = [run.directory for run in cause.suspects if run.directory.parent.name == name]
         return Ending("finished") if blamed and self.directory not in blamed else cause.ending
 
+    def _given_sigterm(self, ending: Ending) -> Ending:
+        if ending.state == "failed" and self._checkpoints and self._checkpoints.holds_sigterm():
+            # The signal has most likely killed a worker, which then failed the loop.
+            return Ending("interrupted", f"SIGTERM, then {ending.error}")
+        return ending
+
     def _close(self, ending: Ending) -> None:
         deferred.flush()
+        ending = self._given_sigterm(ending)
         if self._checkpoints:
-            if ending.state == "failed" and self._checkpoints.holds_sigterm():
-                # The signal has most likely killed a worker, which then failed the loop.
-                ending = Ending("interrupted", f"SIGTERM, then {ending.error}")
             self._checkpoints.close(
                 lambda failure: self._end(ending_for(failure) if failure else ending)
             )
