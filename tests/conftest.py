@@ -1,4 +1,5 @@
 import contextlib
+import multiprocessing.util
 import os
 import subprocess
 import sys
@@ -15,8 +16,16 @@ from rl_exporter import start_exporter
 TESTS = Path(__file__).parent
 
 
+@pytest.fixture(scope="session")
+def short_root():
+    """Holds each test's TMPDIR. Sockets go there, and pytest's paths can pass their 107 bytes."""
+    multiprocessing.util.get_temp_dir()  # this process's fork server outlives any test's folder
+    with tempfile.TemporaryDirectory(prefix="rl-", dir="/tmp", ignore_cleanup_errors=True) as root:
+        yield root
+
+
 @pytest.fixture(autouse=True)
-def isolated(request, tmp_path, monkeypatch):
+def isolated(request, tmp_path, short_root, monkeypatch):
     """Each test has its own working, temporary and state folders, and sees no GPU or collector."""
     for name in list(os.environ):
         if name.startswith(("RL_EXPORTER_", "OTEL_")):
@@ -26,9 +35,9 @@ def isolated(request, tmp_path, monkeypatch):
             pytest.skip("no NVIDIA GPU")
     else:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    (tmp_path / "tmp").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
-    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    temporary = tempfile.mkdtemp(dir=short_root)
+    monkeypatch.setattr(tempfile, "tempdir", temporary)
+    monkeypatch.setenv("TMPDIR", temporary)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("RL_EXPORTER_PORT", "0")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")

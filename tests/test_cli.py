@@ -513,7 +513,7 @@ def test_a_file_that_cannot_be_understood(cli, content, cause):
     ("words", "cause"),
     [
         ("show nowhere", "nowhere doesn't exist"),
-        ("show tmp", "holds no run"),
+        ("show empty", "holds no run"),
         ("plot runs -o a.txt", "must end in"),
         ("plot runs --values los", "nothing was logged as los"),
         ("plot runs -o no/a.png", "no/a.png"),
@@ -523,6 +523,7 @@ def test_a_file_that_cannot_be_understood(cli, content, cause):
     ],
 )
 def test_ordinary_mistakes(start, cli, words, cause):
+    Path("empty").mkdir()
     for name in "ab":
         with start(name) as run:
             run.episode(1)

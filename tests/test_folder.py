@@ -383,7 +383,7 @@ def test_exit_does_not_wait_for_a_hung_disk_and_loses_nothing(script, start):
 
 
 def test_a_full_temporary_disk_loses_nothing(script):
-    namespace = with_own_mounts(("tmp", "2m"), ("/dev/shm", "64m"))
+    namespace = with_own_mounts((os.environ["TMPDIR"], "2m"), ("/dev/shm", "64m"))
     source = """
         import contextlib
         run = start_exporter("test")

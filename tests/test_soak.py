@@ -7,7 +7,8 @@ from disks import with_own_disks, with_own_mounts
 def test_no_record_is_lost_or_doubled_through_a_run_of_faults(script):
     seed, seconds = os.environ.get("SOAK_SEED", 0), int(os.environ.get("SOAK_SECONDS", 40))
     os.mkdir("runs")
-    disks, memory = [("runs", f"{24 + seconds}m"), ("tmp", "40m")], ("/dev/shm", "64m")
+    disks = [("runs", f"{24 + seconds}m"), (os.environ["TMPDIR"], "40m")]
+    memory = ("/dev/shm", "64m")
     freezable = with_own_disks(*disks, in_memory=[memory])
     mounts = freezable or with_own_mounts(*disks, memory)
     soak = script(TESTS / "programs/soak.py", seed, seconds, bool(freezable), before=mounts)
