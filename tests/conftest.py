@@ -120,3 +120,13 @@ def services(tmp_path):
 def hosts(tmp_path):
     with Hosts(tmp_path) as hosts:
         yield hosts
+
+
+@pytest.fixture
+def tls():
+    command = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=run -keyout key.pem -out cert.pem"
+    )
+    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command.split(), *names], check=True, capture_output=True)
+    return {"tls_certificate": "cert.pem", "tls_key": "key.pem"}

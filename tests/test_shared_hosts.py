@@ -1,23 +1,12 @@
 """A token and TLS, for clusters that others use too."""
 
 import socket
-import subprocess
 import urllib.error
 import urllib.parse
 from pathlib import Path
 
 import pytest
 from helpers import eventually, get
-
-
-@pytest.fixture
-def tls():
-    command = (
-        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=run -keyout key.pem -out cert.pem"
-    )
-    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*command.split(), *names], check=True, capture_output=True)
-    return {"tls_certificate": "cert.pem", "tls_key": "key.pem"}
 
 
 def test_the_token_guards_every_page_and_is_stored_nowhere(start):
