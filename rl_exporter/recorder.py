@@ -7,7 +7,7 @@ no keyword-only parameters, since those slow every call down by a fifteenth.
 
 import functools
 import struct
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from math import inf, nan
 from operator import index
 from pathlib import Path
@@ -184,10 +184,13 @@ class Recorder:
             if named or type(values) is not dict:
                 return self._check_log(values, named)
             named = values
-        # Both kinds of call reserve and fill with no branch in between: see Writer.
+        try:
+            writer = self._local.writer
+        except AttributeError:
+            return self._check_log(named, {})
         key: Any
-        numbers: Iterable[Any] | None
-        if len(named) == 1:  # the commonest call, and a third cheaper with no sequences
+        numbers: tuple[Any, ...] | None
+        if (count := len(named)) == 1:  # the commonest call, and a third cheaper with no sequences
             [key], numbers = named, None
             value = named[key]
             if (
@@ -197,20 +200,28 @@ class Recorder:
             ):
                 return self._check_log(named, {})
         else:
-            key = tuple(named)
-            numbers = named.values()
+            key = numbers = None
+            for key in named:  # noqa: B007 - the cheapest way to the first name
+                break
+            try:
+                key, pick = writer.usual_names[key]
+                if len(key) == count:
+                    numbers = pick(named)
+            except KeyError:
+                pass
+            if numbers is None:
+                key, numbers = tuple(named), tuple(named.values())
             for value in numbers:
                 if type(value) is not float and type(value) not in PLAIN_NUMBERS:
-                    numbers = [_unboxed(value) for value in numbers]
+                    numbers = tuple(map(_unboxed, numbers))
                     if not PLAIN_NUMBERS.issuperset(map(type, numbers)):
                         return self._check_log(named, {})
                     break
         now = monotonic()
         try:
-            writer = self._local.writer
             if now > writer.cells[FRESH_UNTIL]:
                 writer.refresh()
-            try:
+            try:  # both kinds of call reserve and fill with no branch in between: see Writer
                 if numbers is None:
                     tag, size, pack = writer.layouts[key]
                     at = writer.at
@@ -221,7 +232,7 @@ class Recorder:
                     at = writer.at
                     writer.at = at + size
                     step = writer.counter.steps + writer.others
-                    pack(writer.segment, at, tag, now, step, *numbers)
+                    pack(*(writer.segment, at, tag, now, step) + numbers)  # noqa: RUF005 - no list
             except _UNPACKABLE:
                 writer.at = at
                 raise

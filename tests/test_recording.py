@@ -1,4 +1,5 @@
 import enum
+import itertools
 import math
 import signal
 import statistics
@@ -110,6 +111,17 @@ def test_names_stay_apart_and_stay_text(run):
     assert [row["name"] for row in rows(run, "values")] == [*expected, "values"]
     assert [row["group"] for row in rows(run)] == expected
     assert set(column(run, "step", "values")) == {1000}
+
+
+def test_calls_that_share_a_first_name_keep_their_own_values(run):
+    calls = ["abc", "acb", "abd", "ab", "abcd", "a", "ba", ""] * 200  # through several segments
+    numbers = itertools.count()
+    logged = [{name: next(numbers) for name in names} for names in calls]
+    for values in logged:
+        run.log(values)
+    run.close()
+    written = sorted((float(row["value"]), row["name"]) for row in rows(run, "values"))
+    assert written == [(value, name) for values in logged for name, value in values.items()]
 
 
 def test_numbers_of_every_kind(run):

@@ -4,6 +4,7 @@ import math
 import mmap
 import time
 from collections.abc import Callable
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -53,6 +54,7 @@ class Writer:
         "segment",
         "steps",
         "updates",
+        "usual_names",
     )
 
     published: "memoryview[int]"
@@ -72,6 +74,9 @@ class Writer:
         self.others = 0.0  # the global step, less the counter's steps
         self.groups: dict[str, float] = {}
         self.layouts: dict[tuple[str, ...] | str, Layout] = {}
+        # By first name, the first names to be logged with it, and a getter of their values.
+        # One call to that costs less than listing a dict's keys and values.
+        self.usual_names: dict[str, tuple[tuple[str, ...], itemgetter[Any]]] = {}
         self.open_phases = [0] * board.SLOT_CELLS
 
     def refresh(self) -> None:
@@ -114,6 +119,8 @@ class Writer:
             if tag is None:
                 return None
             self.layouts[key] = layout = (tag, record.size, record.pack_into)
+            if len(names) > 1:
+                self.usual_names.setdefault(names[0], (names, itemgetter(*names)))
         return layout
 
     def append_episodes(self, group: str, table: rows.Rows) -> None:
@@ -193,7 +200,7 @@ class Writer:
             return False
         published, size, self._opened_at = memoryview(segment)[:8].cast("q"), len(segment), now
         self.segment, self.published, self.at, self.end = segment, published, rows.ROW_BYTES, size
-        self.groups, self.layouts = {}, {}
+        self.groups, self.layouts, self.usual_names = {}, {}, {}
         cells[board.BYTES_ALLOCATED] += size
         cells[board.SEGMENTS_OPENED] += 1
         return True
