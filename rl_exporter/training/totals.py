@@ -34,7 +34,7 @@ class Totals:
         self._health = health
         self._lock = threading.Lock()
         self._figures = Figures(settings.window, settings.reward_buckets)
-        self._seen = self._sample()
+        self._seen = self._seen_at_tick = self._sample()
         self._rates = Rates(self._seen)
         self._last_progress: float | None = None
         self._phase_seconds: dict[str, float] = {}
@@ -43,8 +43,9 @@ class Totals:
     def tick(self) -> None:
         """Called once a second."""
         with self._lock:
-            scraped = time.monotonic() - self._seen.time < 0.95
+            scraped = self._seen is not self._seen_at_tick
             self._rates.add(self._sample() if scraped else self._fold())
+            self._seen_at_tick = self._seen
 
     def points(self) -> list[Point]:
         with self._lock:
