@@ -94,6 +94,9 @@ def other_calls(run):
     names = namespace(run) | {"x": 1.5, "checkpoints": run.checkpoints({})}
     yield Row("an empty Python call", per_call({"": "nothing()"}, names)[""], {})
     yield row("`log()` of one", per_call(log(names=["kl"]), names))
+    first, second = log(names=["epoch", "kl", "lr"]), log(names=["epoch", "loss", "entropy"])
+    in_turn = {name: f"{first[name]}; {second[name]}" for name in first}
+    yield row("two `log()` calls of three, with one first name", per_call(in_turn, names))
     yield row("`update()`", per_call(steps("") | {"ours": "run.update()"}, names))
     timed = {name: f"with {peer}.phase.time(): pass" for name, peer in LIKE_PROMETHEUS.items()}
     yield row("`with phase()`", per_call({"ours": "with run.phase('a'): pass", **timed}, names))
