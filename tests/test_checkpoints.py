@@ -198,6 +198,44 @@ def test_a_list_s_aliases_are_parted(run):
     assert constant == 0
 
 
+def test_what_a_list_holds_twice_stays_shared(run):
+    def build(seed):
+        table = collections.defaultdict(lambda: np.zeros(2))
+        table["start"] += seed
+        shared = np.random.default_rng(seed), nn.Parameter(torch.full((1,), float(seed))), table
+        return {name: [item] * 3 for name, item in zip("rwq", shared, strict=True)}
+
+    save(run.checkpoints(saved := build(1)))
+    fresh = build(2)
+    held = [id(item) for items in fresh.values() for item in items]
+    run.checkpoints(fresh).restore()
+    assert [id(item) for items in fresh.values() for item in items] == held
+    assert [rng.random() for rng in fresh["r"]] == [rng.random() for rng in saved["r"]]
+    assert (fresh["w"][2].item(), fresh["q"][2]["start"].tolist()) == (1, [1, 1])
+
+
+@pytest.mark.parametrize("count", [2, 200])
+@pytest.mark.parametrize(
+    ("wrap", "key"),
+    [
+        (lambda table: {"epsilon": 1.0, "q": table}, "q"),
+        (lambda table: collections.OrderedDict(q=table), "q"),
+        (lambda table: [table], 0),
+        (lambda table: ("name", table), 1),
+    ],
+)
+@pytest.mark.parametrize("aliased", [False, True])
+def test_a_table_inside_a_list_s_item_keeps_its_default(run, count, wrap, key, aliased):
+    saved = [wrap(collections.defaultdict(float, {"seen": n + 1.0})) for n in range(count)]
+    save(run.checkpoints({"agents": saved}))
+    tables = [collections.defaultdict(float) for _ in range(count)]
+    fresh = [wrap(tables[0] if aliased else table) for table in tables]
+    run.checkpoints({"agents": fresh}).restore()
+    assert (fresh, type(fresh[-1])) == (saved, type(saved[-1]))
+    assert fresh[0][key] is tables[0]
+    assert fresh[-1][key]["unseen"] == 0
+
+
 def test_the_next_draws_match(run):
     own = {
         "pcg": np.random.default_rng(1),

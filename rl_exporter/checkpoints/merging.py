@@ -42,6 +42,7 @@ def loads_in_place(value: Any, saved: Any) -> bool:
 class Merger:
     def __init__(self) -> None:
         self._claimed: set[int] = set()  # addresses of memory that has been restored
+        self._tables: dict[int, tuple[object, Any]] = {}  # each defaultdict, and what it was given
 
     def claim(self, value: Any) -> None:
         if address := _address(value):
@@ -65,7 +66,7 @@ class Merger:
                 value[key] = self._entry(value[key] if made else value.get(key), item)
         else:
             saved = saved["data"] if tag_of(saved) in ("deque", "set") else saved
-            if tag_of(saved) == "packed" and len(value) <= MOST_PARTS and any(map(_stays, value)):
+            if tag_of(saved) == "packed" and len(value) <= MOST_PARTS and _kept(list(value)):
                 encoder = Encoder()
                 saved = [encoder.encode("an item", item) for item in decode(saved)]
             items = decode(saved) if tag_of(saved) else self._items(value, saved)
@@ -78,6 +79,12 @@ class Merger:
             return tuple(self._items(value, saved))
         if not loads_in_place(value, saved):
             return decode(saved)
+        if isinstance(value, collections.defaultdict):
+            _, first = self._tables.setdefault(id(value), (value, saved))
+            if first is not saved:  # it stays shared, unless it was two tables when it was saved
+                if _same(first, saved):
+                    return value
+                value = collections.defaultdict(value.default_factory)
         if shape_of(value) is not None and not _is_trained(value):
             # A cast would change the numbers, and so would writing through an alias.
             stored = view_array(saved) if isinstance(value, np.ndarray) else _tensor(saved)
@@ -91,8 +98,7 @@ class Merger:
 
         Not a plain array, which may be a constant, such as a recurrent network's first state.
         """
-        held = {id(value): value for value in values if _stays(value)}
-        kept = [held.pop(id(value), None) for value in values]  # each once, to part its aliases
+        kept = list(map(_kept, values))
         kept += [None] * (len(saved) - len(kept))
         return list(map(self._entry, kept, saved))
 
@@ -105,9 +111,34 @@ def _is_trained(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf
 
 
-def _stays(item: Any) -> bool:
-    """A defaultdict's factory isn't saved."""
-    return isinstance(item, collections.defaultdict) or _is_held(item)
+def _kept(item: Any) -> Any:
+    """What a sequence's item is restored into, if anything.
+
+    A defaultdict's factory isn't saved, so it stays, in new containers that hold nothing else.
+    """
+    if isinstance(item, collections.defaultdict) or _is_held(item):
+        return item
+    if isinstance(item, list | tuple | dict):
+        parts = list(map(_kept, item.values() if isinstance(item, dict) else item))
+        if any(part is not None for part in parts):
+            if not isinstance(item, dict):
+                return parts if isinstance(item, list) else tuple(parts)
+            kind = collections.OrderedDict if isinstance(item, collections.OrderedDict) else dict
+            return kind(zip(item, parts, strict=True))
+    return None
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Of two saved values."""
+    if type(one) is not type(other):
+        return False
+    if tag_of(one) == tag_of(other) == "array":  # one may hold its decoded copy by now
+        return np.array_equal(view_array(one), view_array(other))
+    if isinstance(one, dict):
+        return _same([*one.items()], [*other.items()])
+    if isinstance(one, list | tuple):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return torch.equal(one, other) if isinstance(one, torch.Tensor) else bool(one == other)
 
 
 def _is_held(value: Any) -> bool:
