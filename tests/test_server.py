@@ -1,6 +1,7 @@
 """The HTTP server's connections, plain and under TLS."""
 
 import contextlib
+import errno
 import os
 import socket
 import ssl
@@ -118,6 +119,24 @@ def test_a_fault_in_one_answer_is_reported_and_ends_only_its_connection(echo):
         assert is_closed(client)
     assert echo.answers()
     assert "AssertionError" in echo.health.notes[0][1]
+
+
+def test_a_failure_to_accept_holds_up_no_open_connection(echo, monkeypatch):
+    def refuse(listener):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    with echo.connect() as client, monkeypatch.context() as patch:
+        client.sendall(END)
+        assert read(client, 4) == END
+        patch.setattr(server, "_RETRY_SECONDS", 3)
+        patch.setattr(socket.socket, "accept", refuse)
+        with socket.create_connection(echo.address):
+            eventually(lambda: echo.health.notes)
+            for _ in range(20):
+                client.sendall(END)
+                assert read(client, 4) == END
+    assert echo.answers()
+    assert echo.health.points()[1].value < 10  # retries, so the answers did not wait for them
 
 
 def test_closing_ends_every_connection(echo):

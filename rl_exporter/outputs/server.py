@@ -6,6 +6,7 @@ which is when the last scrape comes. Importing asyncio would take over 1 MiB of 
 """
 
 import contextlib
+import math
 import os
 import socket
 import ssl
@@ -39,6 +40,7 @@ class Server:
         self._tls = tls
         self._health = health
         self._deadlines: dict[socket.socket, float] = {}  # the longest idle comes first
+        self._paused_until = math.inf  # when to accept again, after a failure
         self._thread: threading.Thread | None = None
         _servers.add(self)
 
@@ -74,10 +76,15 @@ class Server:
     def _turn(self) -> bool:
         """Wait for something to do, and do it. False once closed."""
         idlest = next(iter(self._deadlines), None)
-        timeout = self._deadlines[idlest] - time.monotonic() if idlest else None
+        due = min(self._deadlines[idlest] if idlest else math.inf, self._paused_until)
+        timeout = due - time.monotonic() if due < math.inf else None
         ready: list[Any] = [key.fileobj for key, _ in self._selector.select(timeout)]
-        if idlest and self._deadlines[idlest] <= time.monotonic() and idlest not in ready:
+        now = time.monotonic()
+        if idlest and self._deadlines[idlest] <= now and idlest not in ready:
             self._drop(idlest)
+        if self._paused_until <= now:
+            self._paused_until = math.inf
+            self._selector.register(self._listener, EVENT_READ)
         if self._stopped in ready:
             return False
         for connection in ready:
@@ -94,7 +101,8 @@ class Server:
             return
         except OSError as error:  # out of file descriptors, most likely
             self._health.fault("/metrics", str(error))
-            time.sleep(_RETRY_SECONDS)
+            self._selector.unregister(self._listener)
+            self._paused_until = time.monotonic() + _RETRY_SECONDS
             return
         if len(self._deadlines) >= MAX_CONNECTIONS:
             self._drop(next(iter(self._deadlines)))
@@ -102,6 +110,7 @@ class Server:
             connection.setblocking(False)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._tls:
+                connection.getpeername()  # wrapping one that was reset would leave it unclosed
                 connection = self._tls.wrap_socket(connection, True, do_handshake_on_connect=False)
             peer = address[:2]
             self._selector.register(connection, EVENT_READ, (self._talk(connection, peer), peer))
