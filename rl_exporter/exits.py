@@ -1,11 +1,14 @@
 """How the program ended, and which runs the failing code was holding."""
 
 import functools
+import math
 import sys
 import threading
+import time
 import traceback
 from _sitebuiltins import Quitter
 from collections.abc import Callable, Iterable, Iterator
+from opcode import opname
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
@@ -30,13 +33,30 @@ class Cause(NamedTuple):
 
 
 def ending_for(error: BaseException | None) -> Ending:
-    if error is None or (isinstance(error, SystemExit) and not error.code):
+    benign = isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
+    if error is None or benign:
         return Ending("finished")
     causes = [*_chain(error)] if isinstance(error, SystemExit) else [error]
     if any(isinstance(cause, KeyboardInterrupt) for cause in causes):
         return Ending("interrupted")
     shown = next((cause for cause in causes if not isinstance(cause, SystemExit)), error)
     return Ending("failed", "".join(traceback.format_exception_only(shown)).strip()[:1000])
+
+
+def watch_errors() -> Callable[[], BaseException | None]:
+    """Gives the exception that is under way when it is called, unless that already is now.
+
+    The earlier one is marked, and not kept: it may hold a failed model's memory.
+    """
+    now = time.monotonic()
+    if (earlier := sys.exc_info()[1]) is not None:
+        vars(earlier).setdefault("_rl_exporter_seen", now)
+
+    def under_way() -> BaseException | None:
+        error = sys.exc_info()[1]
+        return None if getattr(error, "_rl_exporter_seen", math.inf) <= now else error
+
+    return under_way
 
 
 def cause_of(error: BaseException | None, callers: Iterable[FrameType] = ()) -> Cause:
@@ -68,8 +88,17 @@ _still_held: dict[int, tuple[Cause, FrameType | None, int]] = {}
 
 def exit_that_ended(*, or_held: bool) -> Cause | None:
     """One that is still referred to, as by an asyncio task, did if the script got no further."""
-    held = (cause for cause, f, at in [*_still_held.values()][::-1] if f and f.f_lasti == at)
+    held = (cause for cause, f, at in [*_still_held.values()][::-1] if _stopped_by_it(f, at))
     return next(iter(_uncaught), None) or (next(held, None) if or_held else None)
+
+
+def _stopped_by_it(script: FrameType | None, instruction: int) -> bool:
+    """The script is still where the exit came from, or in a handler that let it through."""
+    if script is None:
+        return False
+    code, argument = script.f_code.co_code[script.f_lasti : script.f_lasti + 2]
+    raised_again = opname[code] == "RERAISE" or (opname[code], argument) == ("RAISE_VARARGS", 0)
+    return raised_again or script.f_lasti == instruction
 
 
 class _Witness:

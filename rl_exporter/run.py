@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from . import arguments, deferred, shutdown
 from .address import Address
-from .exits import Cause, Ending, Suspect, ending_for
+from .exits import Cause, Ending, Suspect, ending_for, watch_errors
 from .extras import needs
 from .recorder import Recorder
 from .spool import board, figures
@@ -43,6 +43,8 @@ class Run(Recorder, Suspect):
         self._address = address
         self._exporter = exporter
         self._checkpoints: Checkpoints | None = None
+        self._error_under_way = watch_errors()
+        self._foreseen = Ending("finished")
         self._at_exit = self._close_at_exit() if exporter or end else None
         self._end_shared = end
         self._pid = os.getpid()
@@ -149,8 +151,12 @@ class Run(Recorder, Suspect):
         return self._checkpoints
 
     def close(self) -> None:
-        """End the run. It is called at exit too. In a worker, it leaves the run open."""
-        self._close(Ending("finished"))
+        """End the run. It is called at exit too. In a worker, it leaves the run open.
+
+        In a `finally` or `except` block, it ends the run as `with` would for that exception.
+        """
+        error = self._error_under_way()
+        self._close(self._foreseen if error is None else ending_for(error))
 
     def __enter__(self) -> "Run":
         return self
@@ -186,7 +192,7 @@ class Run(Recorder, Suspect):
         return shutdown.close_at_exit(lambda cause: self._close(self._share(cause)), self._foresee)
 
     def _foresee(self, cause: Cause) -> None:
-        ending = self._given_sigterm(self._share(cause))
+        self._foreseen = ending = self._given_sigterm(self._share(cause))
         if ending.state == "failed" and (exporter := self._own_exporter()):
             exporter.view.fail(ending.error)
 

@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+import textwrap
 import threading
 import time
 import urllib.error
@@ -179,6 +180,7 @@ def test_exit_waits_for_one_last_scrape(script, last_line, code, state):
 
 
 KEEPS_AN_EXIT = "def main():\n global kept\n try: exit(2)\n except SystemExit as e: kept = e\n"
+EXITS_IN_A_TASK = "import asyncio\nasync def f(): sys.exit(6)\ntry: asyncio.run(f())\n"
 IN_A_THREAD = "from concurrent.futures import *; job = ThreadPoolExecutor().submit(sys.exit, 5);job"
 
 
@@ -202,6 +204,10 @@ IN_A_THREAD = "from concurrent.futures import *; job = ThreadPoolExecutor().subm
         ("import contextlib\nwith contextlib.ExitStack(): sys.exit(4)", 4, "SystemExit: 4"),
         ("import threading; threading.Thread(target=sys.exit, args=[1]).start()", 0, None),
         ("import asyncio\nasync def f(): sys.exit(6)\nasyncio.run(f())", 6, "SystemExit: 6"),
+        (f"{EXITS_IN_A_TASK}except KeyboardInterrupt: pass", 6, "SystemExit: 6"),
+        (f"{EXITS_IN_A_TASK}finally: say('bye')", 6, "SystemExit: 6"),
+        (f"{EXITS_IN_A_TASK}except SystemExit: pass", 0, None),
+        ("try: sys.exit(2)\nexcept SystemExit: kept = sys.exc_info(); raise", 2, "SystemExit: 2"),
         (f"{KEEPS_AN_EXIT}raise SystemExit(main())", 0, None),
         (f"{KEEPS_AN_EXIT}main()", 0, None),
         (f"{IN_A_THREAD}.exception(); raise SystemExit(0)", 0, None),
@@ -214,6 +220,31 @@ def test_the_exit_code_decides_the_state(last_lines, code, error, as_module):
     assert subprocess.run([sys.executable, *program], capture_output=True).returncode == code
     (attempt,) = run_json(only_folder())["attempts"]
     assert (attempt["state"], attempt["error"]) == ("failed" if error else "finished", error)
+
+
+@pytest.mark.parametrize(
+    ("lines", "state"),
+    [
+        ("try: 1 / 0\nfinally: run.close()", "failed"),
+        ("try: sys.exit(1)\nfinally: run.close()", "failed"),
+        ("try: sys.exit(0)\nfinally: run.close()", "finished"),
+        ("try: raise KeyboardInterrupt\nfinally: run.close()", "interrupted"),
+        ("try: 1 / 0\nexcept Exception: run.close()", "failed"),
+        ("try: 1 / 0\nexcept Exception: pass\nfinally: run.close()", "finished"),
+        ("with contextlib.closing(run): 1 / 0", "failed"),
+        ("atexit.register(run.close), 1 / 0", "failed"),
+        ("atexit.register(run.close)", "finished"),
+        ("def f():\n try: yield\n finally: run.close()\nnext(f())", "finished"),
+        ("def f():\n with run: yield\nnext(f())", "finished"),
+    ],
+)
+@pytest.mark.parametrize("in_a_handler", [False, True])
+def test_close_sees_the_exception_that_is_under_way(lines, state, in_a_handler):
+    program = f"import atexit, contextlib\nrun = start_exporter()\n{lines}"
+    if in_a_handler:
+        program = f"try: open('missing')\nexcept OSError:\n{textwrap.indent(program, ' ')}"
+    subprocess.run([sys.executable, "-c", f"{PRELUDE}\n{program}"], capture_output=True)
+    assert run_json(only_folder())["attempts"][0]["state"] == state
 
 
 @pytest.mark.parametrize(("divisor", "state"), [(1, "finished"), (0, "failed")])
