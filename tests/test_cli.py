@@ -50,6 +50,12 @@ def test_show_finishes_a_killed_run(script, cli):
     assert not spools()
 
 
+def test_show_counts_only_the_rewards_that_are_in_its_mean(run, cli):
+    run.episodes([1, math.nan, 3])
+    run.close()
+    assert "mean 2 over the last 2 of 3 episodes" in cli("show", run.directory)
+
+
 def test_show_lists_live_finished_and_failed_runs_past_a_damaged_one(start, cli, capfd):
     live = start("live", labels={"note": "\x1b[31m"})
     live.episodes([1, math.nan, 3], group="=walk")

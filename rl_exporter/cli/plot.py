@@ -56,6 +56,7 @@ def run(options: argparse.Namespace) -> None:
         )
     picture.save(options.output)
     if left_out := sorted(picture.left_out):
-        print(f"Not drawn ({len(left_out)}): {', '.join(left_out[:20])}", file=sys.stderr)
+        others = ", and others" * (len(left_out) > 20)  # no count: not every name has been read
+        print(f"Not drawn: {', '.join(left_out[:20])}{others}", file=sys.stderr)
     print(options.output)
     faults.raise_any()

@@ -60,7 +60,7 @@ def _describe(facts: dict[str, Any]) -> Iterator[Sequence[str]]:
     yield "state", facts["state"]
     yield "step", _progress(facts)
     for name, group in facts["groups"].items():
-        recent = min(facts["window"], group["episodes"])
+        recent = min(facts["window"], group["episodes"] - group["nonfinite_rewards"])
         yield (
             f"reward ({name})",
             f"mean {_number(group['reward_mean'])} over the last {recent:,} of "
@@ -86,7 +86,7 @@ def _describe(facts: dict[str, Any]) -> Iterator[Sequence[str]]:
             f"{attempt['state']}: from {_date(attempt['started'])} for {lasted} on {hosts}",
         )
         for step, before in attempt["abandoned_steps"]:
-            yield "", f"went back from step {before:,} to {step:,}; that pass is left out"
+            yield "", f"went back from step {before:,} to {step:,}; the first pass is left out"
         for detail in filter(None, [*attempt["urls"], attempt["error"]]):
             yield "", detail
 

@@ -67,6 +67,7 @@ def _groups(run: StoredRun, last_bytes: int | None) -> dict[str, dict[str, Any]]
         finite = rewards[np.isfinite(rewards)]
         groups[name] = {
             "episodes": len(rewards),
+            "nonfinite_rewards": len(rewards) - len(finite),
             "reward_mean": float(finite[-run.manifest.window :].mean()) if len(finite) else None,
             "reward_best": float(finite.max()) if len(finite) else None,
         }
