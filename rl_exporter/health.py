@@ -16,6 +16,7 @@ logger = logging.getLogger("rl_exporter")
 class Health:
     def __init__(self) -> None:
         self.notes: deque[tuple[float, str]] = deque(maxlen=1000)  # on their way to log.txt
+        self.on_warning: Callable[[], object] = lambda: None
         self._errors: Counter[str] = Counter()
         self._warned: set[str] = set()
         self._cpu_seconds: dict[threading.Thread, float] = {}
@@ -26,6 +27,7 @@ class Health:
     def warn(self, message: str) -> None:
         self.note(f"warning: {message}")
         logger.warning("rl-exporter: %s", message)
+        self.on_warning()
 
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -70,14 +72,16 @@ class Loop:
         health: Health,
         last: Callable[[], object] = lambda: None,
     ) -> None:
-        self._stopping = threading.Event()
+        self._woken, self._stopping = threading.Event(), False
 
         def repeat() -> None:
             while True:
                 with health.guard(source):
                     work()
                 health.charge_thread()
-                if self._stopping.wait(interval):
+                if self._woken.wait(interval):
+                    self._woken.clear()
+                if self._stopping:
                     break
             with health.guard(source):
                 last()
@@ -85,8 +89,12 @@ class Loop:
         self._thread = threading.Thread(target=repeat, name=f"rl-exporter {source}", daemon=True)
         self._thread.start()
 
+    def wake(self) -> None:
+        self._woken.set()
+
     def stop(self) -> None:
-        self._stopping.set()
+        self._stopping = True
+        self.wake()
 
     def join(self, timeout: float) -> bool:
         self._thread.join(max(timeout, 0))

@@ -97,6 +97,15 @@ def test_the_summary_line_is_printed_and_logged(start, capfd):
     assert "finished: step" in printed
 
 
+def test_a_warning_is_logged_without_waiting_for_the_next_write(start, monkeypatch):
+    monkeypatch.setattr("rl_exporter.outputs.folder._WRITE_SECONDS", 3600)
+    run = start()
+    log = run.directory / "log.txt"
+    eventually(log.exists)
+    run._exporter.health.warn("memory is at 99%")
+    eventually(lambda: "memory is at 99%" in log.read_text())
+
+
 def test_kill_9_then_resume_writes_every_record_once(script, start):
     script(KILLED).finish(-9)
     run = start(resume=True)

@@ -1,5 +1,6 @@
 """Checkpoints against real signals and real memory."""
 
+import re
 import signal
 import time
 
@@ -35,6 +36,15 @@ TRAINING = """
 
 def saved_steps():
     return [path.stem.split("step=")[1] for path in sorted(only_folder().glob("checkpoints/*.pt"))]
+
+
+def test_a_kill_takes_no_save_or_restore_out_of_the_log(script):
+    for step in (61, 0):
+        script(TRAINING, "test", step, int(signal.SIGKILL)).finish(-9 if step else 0)
+    lines = (only_folder() / "log.txt").read_text().splitlines()
+    said = [found[0] for line in lines if (found := re.search(r"step=\d+|restored.*", line))]
+    assert said[:4] == ["step=25", "step=50", "restored step 50", "step=75"]
+    assert lines == sorted(lines, key=lambda line: line[:19])
 
 
 def test_an_interrupted_training_reaches_the_same_weights(script):

@@ -6,7 +6,6 @@ import platform
 import socket
 import time
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from typing import Any
 
 from .. import provenance
@@ -17,7 +16,7 @@ from ..settings import Settings
 from ..spool import board, store
 from ..spool.batch import Batch
 from ..spool.store import Spool
-from . import manifest, recovery, tables
+from . import log, manifest, recovery, tables
 from .archive import Archive
 from .manifest import Attempt, Manifest
 from .placement import Placement
@@ -107,14 +106,10 @@ class Keeper:
         self._heartbeat = time.time()
 
     def write_notes(self) -> None:
-        if notes := list(self._health.notes):
-            with (self._part / "log.txt").open("a", encoding="utf-8", errors="replace") as file:
-                file.writelines(
-                    f"{datetime.fromtimestamp(when):%Y-%m-%d %H:%M:%S} {message}\n"
-                    for when, message in notes
-                )
-            for _ in notes:
-                self._health.notes.popleft()
+        notes = list(self._health.notes)
+        log.append(self._part, notes)
+        for _ in notes:
+            self._health.notes.popleft()
 
     def finish(self, ending: Ending, after_batch: Callable[[Batch], object]) -> None:
         """If this fails, the spool stays for a later recovery."""

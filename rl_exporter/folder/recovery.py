@@ -12,7 +12,7 @@ from ..health import logger
 from ..locks import lock_file
 from ..spool import location, store
 from ..spool.store import Spool
-from . import manifest, tables
+from . import log, manifest, tables
 from .archive import Archive
 from .manifest import Attempt, Manifest
 
@@ -183,7 +183,7 @@ def _finish_from_spool(part: Path, found: Manifest, spool: Spool, final: bool) -
         if final and not spool.board.ending():
             spool.board.end("killed")
         try:
-            archive.flush()
+            archive.flush(lambda batch: log.append(part, log.notes_in(batch, spool.board)))
         except (ValueError, IndexError) as error:
             logger.warning("rl-exporter: the spool of %s is damaged: %s", part, error)
         if not final:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..exits import Ending
-from ..folder import recovery
+from ..folder import log, recovery
 from ..folder.keeper import Keeper
 from ..health import Health, Loop, every
 from ..spool.batch import Batch
@@ -47,6 +47,7 @@ class FolderOutput:
         self._loop = Loop(
             _SOURCE, _WRITE_SECONDS, lambda: self._do(*chores), health, last=self._finish
         )
+        health.on_warning = self._loop.wake  # a kill may be close behind one about memory
 
     def close(self, ending: Ending) -> None:
         """Waits for as long as records are being written, except after Ctrl-C."""
@@ -76,6 +77,9 @@ class FolderOutput:
         self._free_spool()
 
     def _after_batch(self, batch: Batch) -> None:
+        if notes := log.notes_in(batch, self._board):
+            self._health.notes.extend(notes)
+            self._do(self._keeper.write_notes)
         self._free_spool()
         if self._tensorboard:
             with self._health.guard("TensorBoard"):

@@ -123,8 +123,6 @@ class Totals:
             for key, metric in _CHECKPOINT_GAUGES.items():
                 if event.get(key) is not None:
                     self._checkpoints[metric] = event[key]
-        if "note" in event:
-            self._health.note(event["note"])
 
     def _recent_rates(self, now: Sample) -> Sample | None:
         return self._rates.per_second(now, RECENT_SECONDS)
