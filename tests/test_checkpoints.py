@@ -198,6 +198,46 @@ def test_a_list_s_aliases_are_parted(run):
     assert constant == 0
 
 
+KINDS = {
+    "parameter": (lambda n: nn.Parameter(torch.tensor([n + 0.0])), lambda it: it.item()),
+    "generator": (np.random.default_rng, lambda it: it.bit_generator.state),
+    "holder": (lambda n: {"rng": random.Random(0), "n": n}, lambda it: it["n"]),
+    "table": (lambda n: collections.defaultdict(float, n=n), lambda it: (it["n"], it["new"])),
+}
+PLACES = {
+    "a list": lambda own, other: {"it": [own, other]},
+    "a dict": lambda own, other: {"it": {"own": own, "other": other}},
+    "a list before it": lambda own, other: {"it": {"other": [(0, other)], "own": own}},
+    "a tuple before it": lambda own, other: {"it": {"other": (0, other), "own": own}},
+    "a dict before it": lambda own, other: {"it": {"other": other}, "own": own},
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("place", PLACES)
+def test_one_object_that_was_two_when_saved_becomes_two(run, kind, place):
+    make, read = KINDS[kind]
+    save(run.checkpoints(PLACES[place](make(1), make(2))))
+    objects = PLACES[place](own := make(0), own)
+    run.checkpoints(objects).restore()
+    other = objects["it"][1 if place == "a list" else "other"]
+    other = other[0] if type(other) is list else other
+    other = other[1] if type(other) is tuple else other
+    assert (read(own), read(other), type(other)) == (read(make(1)), read(make(2)), type(own))
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [float("nan"), np.array([np.nan]), torch.tensor([np.nan]), torch.eye(2).to_sparse(), "text"],
+)
+def test_a_shared_table_stays_shared_whatever_it_holds(run, entry):
+    save(run.checkpoints({"it": dict.fromkeys("ab", {"entry": entry})}))  # noqa: RUF024
+    fresh = dict.fromkeys("ab", table := {})
+    run.checkpoints({"it": fresh}).restore()
+    assert fresh["a"] is fresh["b"] is table
+    assert list(table) == ["entry"]
+
+
 def test_what_a_list_holds_twice_stays_shared(run):
     def build(seed):
         table = collections.defaultdict(lambda: np.zeros(2))

@@ -1,7 +1,10 @@
 """Loads saved values into the program's own, so that other references to them see the result."""
 
 import collections
-from collections.abc import MutableMapping
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -40,16 +43,28 @@ def loads_in_place(value: Any, saved: Any) -> bool:
 
 
 class Merger:
+    """Several names may lead to one of the program's objects. It takes the state of the first, in
+    this order: as given, as a dict's entry, as a sequence's item. Another name keeps it if that
+    one's saved state is the same, and else gets an object of its own."""
+
     def __init__(self) -> None:
         self._claimed: set[int] = set()  # addresses of memory that has been restored
-        self._tables: dict[int, tuple[object, Any]] = {}  # each defaultdict, and what it was given
+        self._given: dict[int, tuple[object, Any]] = {}  # each object, and its saved state
+        self._sequences: collections.deque[Callable[[], object]] = collections.deque()
 
     def claim(self, value: Any) -> None:
         if address := _address(value):
             self._claimed.add(address)
 
-    def into(self, value: Any, saved: Any) -> None:
-        """`loads_in_place` must hold."""
+    def load(self, pairs: list[tuple[Any, Any]]) -> None:
+        """`loads_in_place` must hold for each object and its saved state."""
+        self._given.update((id(pair[0]), pair) for pair in pairs)
+        for value, saved in pairs:
+            self._into(value, saved)
+        while self._sequences:
+            self._sequences.popleft()()
+
+    def _into(self, value: Any, saved: Any) -> None:
         self.claim(value)
         if isinstance(value, generators.TYPES):
             load_generator(value, saved)
@@ -61,17 +76,26 @@ class Merger:
         elif isinstance(value, MutableMapping):
             for key in [key for key in value if key not in saved]:
                 del value[key]
+            made = isinstance(value, collections.defaultdict) and value.default_factory
             for key, item in saved.items():
-                made = isinstance(value, collections.defaultdict) and value.default_factory
-                value[key] = self._entry(value[key] if made else value.get(key), item)
+                if type(current := value[key] if made else value.get(key)) is tuple:
+                    self._sequences.append(functools.partial(self._set, value, key, current, item))
+                else:
+                    self._set(value, key, current, item)
         else:
-            saved = saved["data"] if tag_of(saved) in ("deque", "set") else saved
-            if tag_of(saved) == "packed" and len(value) <= MOST_PARTS and _kept(list(value)):
-                encoder = Encoder()
-                saved = [encoder.encode("an item", item) for item in decode(saved)]
-            items = decode(saved) if tag_of(saved) else self._items(value, saved)
-            value.clear()
-            (value.update if isinstance(value, set) else value.extend)(items)
+            self._sequences.append(functools.partial(self._refill, value, saved))
+
+    def _set(self, mapping: MutableMapping[Any, Any], key: Any, current: Any, saved: Any) -> None:
+        mapping[key] = self._entry(current, saved)
+
+    def _refill(self, value: Any, saved: Any) -> None:
+        saved = saved["data"] if tag_of(saved) in ("deque", "set") else saved
+        if tag_of(saved) == "packed" and len(value) <= MOST_PARTS and _kept(list(value)):
+            encoder = Encoder()
+            saved = [encoder.encode("an item", item) for item in decode(saved)]
+        items = decode(saved) if tag_of(saved) else self._items(value, saved)
+        value.clear()
+        (value.update if isinstance(value, set) else value.extend)(items)
 
     def _entry(self, value: Any, saved: Any) -> Any:
         """`value` with the saved state in it, or else a replacement."""
@@ -79,18 +103,18 @@ class Merger:
             return tuple(self._items(value, saved))
         if not loads_in_place(value, saved):
             return decode(saved)
-        if isinstance(value, collections.defaultdict):
-            _, first = self._tables.setdefault(id(value), (value, saved))
-            if first is not saved:  # it stays shared, unless it was two tables when it was saved
-                if _same(first, saved):
-                    return value
-                value = collections.defaultdict(value.default_factory)
+        if id(value) in self._given:
+            if _same(self._given[id(value)][1], saved):
+                return value
+            if (value := _another(value)) is None:
+                return decode(saved)
         if shape_of(value) is not None and not _is_trained(value):
             # A cast would change the numbers, and so would writing through an alias.
             stored = view_array(saved) if isinstance(value, np.ndarray) else _tensor(saved)
             if value.dtype != stored.dtype or _address(value) in self._claimed:
                 return decode(saved)
-        self.into(value, saved)
+        self._given[id(value)] = value, saved
+        self._into(value, saved)
         return value
 
     def _items(self, values: Any, saved: Any) -> list[Any]:
@@ -128,17 +152,29 @@ def _kept(item: Any) -> Any:
     return None
 
 
+def _another(value: Any) -> Any:
+    """One of its kind, where a saved state doesn't tell the kind."""
+    if isinstance(value, collections.defaultdict):
+        return collections.defaultdict(value.default_factory)
+    return copy.deepcopy(value) if isinstance(value, torch.nn.Parameter) else None
+
+
 def _same(one: Any, other: Any) -> bool:
-    """Of two saved values."""
-    if type(one) is not type(other):
-        return False
-    if tag_of(one) == tag_of(other) == "array":  # one may hold its decoded copy by now
-        return np.array_equal(view_array(one), view_array(other))
+    """Of two saved states. NaN equals NaN."""
+    if one is other or type(one) is not type(other):
+        return one is other
+    if tag_of(one) == tag_of(other) == "array":  # either may hold its decoded copy by now
+        return _same(*([*map(each.get, ("data", "dtype", "shape"))] for each in (one, other)))
     if isinstance(one, dict):
         return _same([*one.items()], [*other.items()])
     if isinstance(one, list | tuple):
         return len(one) == len(other) and all(map(_same, one, other))
-    return torch.equal(one, other) if isinstance(one, torch.Tensor) else bool(one == other)
+    if isinstance(one, torch.Tensor):
+        with contextlib.suppress(AssertionError):
+            torch.testing.assert_close(one, other, rtol=0, atol=0, equal_nan=True)
+            return True
+        return False
+    return bool(one == other or (one != one and other != other))
 
 
 def _is_held(value: Any) -> bool:

@@ -60,15 +60,16 @@ def mismatches(name: str, value: Any, saved: Any) -> Iterator[str]:
 
 
 def load(objects: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
-    merger = Merger()
+    merger, plain = Merger(), []
     # Containers last, so that an alias in one can't write over a module's weights or an array.
     for name, value in sorted(objects.items(), key=lambda item: _turn(item[1])):
         if isinstance(value, nn.Module):
             _load_module(value, saved[name], merger)
         elif not has_state_dict(value):
-            merger.into(value, saved[name])
+            plain.append((value, saved[name]))
         elif not (isinstance(value, torch.amp.GradScaler) and not saved[name]):  # off, on a CPU
             value.load_state_dict(decode(saved[name]))
+    merger.load(plain)
 
 
 def _turn(value: object) -> tuple[bool, bool]:
