@@ -33,11 +33,12 @@ class Cause(NamedTuple):
 
 
 def ending_for(error: BaseException | None) -> Ending:
-    benign = isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
-    if error is None or benign:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
         return Ending("finished")
     causes = [*_chain(error)] if isinstance(error, SystemExit) else [error]
-    if any(isinstance(cause, KeyboardInterrupt) for cause in causes):
+    # Under asyncio, Ctrl-C reaches a task as its cancellation.
+    cancelled = getattr(sys.modules.get("asyncio"), "CancelledError", KeyboardInterrupt)
+    if any(isinstance(cause, (KeyboardInterrupt, cancelled)) for cause in causes):
         return Ending("interrupted")
     shown = next((cause for cause in causes if not isinstance(cause, SystemExit)), error)
     return Ending("failed", "".join(traceback.format_exception_only(shown)).strip()[:1000])
@@ -54,7 +55,9 @@ def watch_errors() -> Callable[[], BaseException | None]:
 
     def under_way() -> BaseException | None:
         error = sys.exc_info()[1]
-        return None if getattr(error, "_rl_exporter_seen", math.inf) <= now else error
+        if error is None or isinstance(error, GeneratorExit):  # which a mere `break` raises
+            return None
+        return None if vars(error).get("_rl_exporter_seen", math.inf) <= now else error
 
     return under_way
 

@@ -68,7 +68,7 @@ def start_exporter(
     # Running a notebook's cell again replaces its run.
     key = (os.getpid(), settings.name, frozenset(settings.labels.items()))
     if earlier := _open_runs.get(key):
-        earlier.close()
+        earlier.__exit__(None, None, None)  # an exception under way may be another run's
     _open_runs[key] = run = _join_torchrun(settings) or start_run(settings)
     return run
 

@@ -222,6 +222,16 @@ def test_the_exit_code_decides_the_state(last_lines, code, error, as_module):
     assert (attempt["state"], attempt["error"]) == ("failed" if error else "finished", error)
 
 
+CTRL_C_IN_A_TASK = """
+import asyncio
+signal.signal(signal.SIGINT, signal.default_int_handler)
+async def f():
+ asyncio.get_running_loop().call_later(0.1, signal.raise_signal, signal.SIGINT)
+ try: await asyncio.sleep(60)
+"""
+ANSWERS_ANYTHING = "class Odd(Exception):\n def __getattr__(self, name): return None\n"
+
+
 @pytest.mark.parametrize(
     ("lines", "state"),
     [
@@ -235,7 +245,10 @@ def test_the_exit_code_decides_the_state(last_lines, code, error, as_module):
         ("atexit.register(run.close), 1 / 0", "failed"),
         ("atexit.register(run.close)", "finished"),
         ("def f():\n try: yield\n finally: run.close()\nnext(f())", "finished"),
-        ("def f():\n with run: yield\nnext(f())", "finished"),
+        ("def f():\n with run: yield\nfor _ in f(): 1 / 0", "failed"),
+        (f"{CTRL_C_IN_A_TASK} finally: run.close()\nasyncio.run(f())", "interrupted"),
+        (f"{ANSWERS_ANYTHING}try: raise Odd\nfinally: run.close()", "failed"),
+        ("try: 1 / 0\nexcept Exception: start_exporter(resume=True)", "finished"),
     ],
 )
 @pytest.mark.parametrize("in_a_handler", [False, True])
