@@ -38,13 +38,28 @@ def saved_steps():
     return [path.stem.split("step=")[1] for path in sorted(only_folder().glob("checkpoints/*.pt"))]
 
 
-def test_a_kill_takes_no_save_or_restore_out_of_the_log(script):
-    for step in (61, 0):
-        script(TRAINING, "test", step, int(signal.SIGKILL)).finish(-9 if step else 0)
-    lines = (only_folder() / "log.txt").read_text().splitlines()
-    said = [found[0] for line in lines if (found := re.search(r"step=\d+|restored.*", line))]
-    assert said[:4] == ["step=25", "step=50", "restored step 50", "step=75"]
-    assert lines == sorted(lines, key=lambda line: line[:19])
+SAVES_AND_DIES = """
+    run = start_exporter("test", resume=True)
+    checkpoints = run.checkpoints({})
+    checkpoints.restore()
+    run.step(25), checkpoints.save(), checkpoints.wait(), die()
+"""
+
+
+def test_a_kill_takes_no_save_or_restore_out_of_the_log(script, start):
+    for _ in range(2):
+        script(SAVES_AND_DIES).finish(-9)
+    start(resume=True).close()
+    log = (only_folder() / "log.txt").read_text()
+    assert re.findall(r"step=\d+|restored.*", log) == ["step=25", "restored step 25", "step=50"]
+
+
+def test_a_log_that_cannot_be_written_stops_no_resume(script, start):
+    script(SAVES_AND_DIES).finish(-9)
+    log = only_folder() / "log.txt"
+    log.unlink(missing_ok=True)
+    log.mkdir()
+    assert start(resume=True).steps == 25
 
 
 def test_an_interrupted_training_reaches_the_same_weights(script):

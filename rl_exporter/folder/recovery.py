@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import shutil
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 from ..health import logger
 from ..locks import lock_file
 from ..spool import location, store
+from ..spool.batch import Batch
 from ..spool.store import Spool
 from . import log, manifest, tables
 from .archive import Archive
@@ -149,7 +151,7 @@ def _write_late_records(part: Path, found: Manifest, spool: Spool) -> None:
         archive = Archive(late, spool, found)
         if archive.has_unwritten_records():
             late.mkdir(parents=True, exist_ok=True)
-            archive.flush()
+            archive.flush(functools.partial(_log_notes, late, spool))
             logger.warning("rl-exporter: the last records of a resumed attempt are in %s", late)
 
 
@@ -183,7 +185,7 @@ def _finish_from_spool(part: Path, found: Manifest, spool: Spool, final: bool) -
         if final and not spool.board.ending():
             spool.board.end("killed")
         try:
-            archive.flush(lambda batch: log.append(part, log.notes_in(batch, spool.board)))
+            archive.flush(functools.partial(_log_notes, part, spool))
         except (ValueError, IndexError) as error:
             logger.warning("rl-exporter: the spool of %s is damaged: %s", part, error)
         if not final:
@@ -192,6 +194,13 @@ def _finish_from_spool(part: Path, found: Manifest, spool: Spool, final: bool) -
         read_last_rows(part, attempt)
         archive.end_attempt(spool.board.ending() or "killed", attempt.ended or attempt.started)
     store.remove(spool.path)
+
+
+def _log_notes(part: Path, spool: Spool, batch: Batch) -> None:
+    try:
+        log.append(part, log.notes_in(batch, spool.board))
+    except OSError as error:  # the records matter more
+        logger.warning("rl-exporter: the log of %s lacks its last lines: %s", part, error)
 
 
 def _finish_from_files(part: Path, found: Manifest) -> None:
