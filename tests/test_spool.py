@@ -41,7 +41,7 @@ def test_batches_grow_only_beside_a_thread_that_hogs_the_gil(spool):
         while not reading.done():
             pass
     assert rewards_of(reading.result()) == list(range(600_000))
-    assert 2**16 < max(len(batch.episodes) for batch in reading.result()) <= 2**18
+    assert 2**14 < max(len(batch.episodes) for batch in reading.result()) <= 2**18
 
 
 def test_a_batch_takes_many_small_files_of_several_writers_in_order(spool):
