@@ -381,7 +381,30 @@ def test_two_scrapers_on_one_host_are_each_waited_for():
     for port, ago in ((1, 21), (2, 20), (1, 6), (2, 5)):
         scrapers.note(("127.0.0.1", port), now - ago)
     scrapers.note(("127.0.0.1", 1), now)
+    scrapers.sent(("127.0.0.1", 1))
     assert 9 < scrapers.seconds_to_wait(now - 0.001) <= 12
+
+
+def test_a_run_that_ends_during_its_first_scrape_waits_for_the_next(run):
+    endpoint, waits = run._exporter.endpoint, []
+    snapshot = endpoint._snapshot
+
+    def snapshot_as_the_run_ends():
+        waits.append(endpoint.scrapers.seconds_to_wait(time.monotonic()))
+        return snapshot()
+
+    endpoint._snapshot = snapshot_as_the_run_ends
+    for _ in range(2):
+        get(run.url, **AS_PROMETHEUS)
+    assert waits[0] > 0
+
+
+def test_a_scraper_is_waited_for_until_its_answer_is_out():
+    scrapers, peer, ended = Scrapers(), ("127.0.0.1", 1), time.monotonic()
+    scrapers.note(peer, ended + 1)
+    assert scrapers.seconds_to_wait(ended) > 0
+    scrapers.sent(peer)
+    assert scrapers.seconds_to_wait(ended) == 0
 
 
 def test_the_wait_for_a_scraper_that_is_gone_is_bounded(run):

@@ -52,7 +52,6 @@ class Endpoint:
         self._server.close()
 
     def _respond(self, head: bytes, peer: Peer) -> tuple[bytes, bool, Callable[[], object]]:
-        began = time.monotonic()
         request = self._parse(head)
         if request.refusal is not None:
             return request.refusal, False, lambda: None
@@ -62,7 +61,7 @@ class Endpoint:
         return (
             request.answer(status, body, headers),
             not request.close_connection,
-            lambda: self.scrapers.note(peer, began) if scraped else None,
+            lambda: self.scrapers.sent(peer) if scraped else None,
         )
 
     def _route(self, request: "_Request", peer: Peer) -> tuple[HTTPStatus, bytes, dict[str, str]]:
@@ -75,6 +74,8 @@ class Endpoint:
             return HTTPStatus.OK, self._page(), {"Content-Type": "text/html; charset=utf-8"}
         if request.page != "/metrics":
             return HTTPStatus.NOT_FOUND, b"Try /metrics\n", {"Content-Type": "text/plain"}
+        if request.from_prometheus:  # first, since the run may end before the answer is out
+            self.scrapers.note(peer, time.monotonic())
         with self._health.guard("/metrics"):
             body, kind = self.exposition.render(self._snapshot(), request.accept)
             headers = {"Content-Type": kind}

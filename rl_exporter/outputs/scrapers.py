@@ -1,5 +1,6 @@
 """Who has been scraping, so that a run that ends can wait for their last visit."""
 
+import math
 import time
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ Peer = tuple[str, int]
 class _Visits(NamedTuple):
     last: float
     interval: float
+    served: float  # when the last one began that has had its whole answer
 
 
 class Scrapers:
@@ -25,15 +27,20 @@ class Scrapers:
         """Scrapers are told apart by connection. A new one succeeds its host's closed one."""
         visits = dict(self._visits)
         before = visits.pop(peer, None) or visits.pop((peer[0], _CLOSED), None)
-        visits[peer] = _Visits(began, began - before.last if before else _ASSUMED_INTERVAL)
+        interval = began - before.last if before else _ASSUMED_INTERVAL
+        visits[peer] = _Visits(began, interval, before.served if before else -math.inf)
         self._visits = dict(list(visits.items())[-_MAX_SCRAPERS:])
+
+    def sent(self, peer: Peer) -> None:
+        if visits := self._visits.get(peer):
+            self._visits = self._visits | {peer: visits._replace(served=visits.last)}
 
     def closed(self, peer: Peer) -> None:
         self._visits = {(k[0], _CLOSED) if k == peer else k: v for k, v in self._visits.items()}
 
     def seconds_to_wait(self, ended: float) -> float:
         """How long until every scraper that hasn't been since the end is overdue."""
-        expected = (v.last + v.interval for v in self._visits.values() if v.last < ended)
+        expected = (v.last + v.interval for v in self._visits.values() if v.served < ended)
         deadline = min(max(expected, default=0) + _SLACK_SECONDS, ended + MAX_WAIT_SECONDS)
         return max(deadline - time.monotonic(), 0)
 
